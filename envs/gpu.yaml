@@ -1,0 +1,24 @@
+# warploci itself is pure Python and comes from the environment that runs Snakemake.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python =3.12
+  - biopython >=1.84
+  - filelock >=3.16
+  - formulaic >=1.1
+  - numba >=0.63
+  - numpy >=2.1
+  - pandas >=2.2
+  - platformdirs >=4
+  - psutil >=6
+  - pyarrow >=18
+  - scipy >=1.14
+  - threadpoolctl >=3.5
+  - pip
+  - pip:
+      - isal>=1.7
+      - minibwa>=0.1.7
+      - pysam>=0.23
+      - xopen>=2
+      - cupy-cuda12x[ctk]>=14

@@ -1,0 +1,1 @@
+"""All that knows about hardware: SIMD lanes, CUDA launches and the batch pipeline."""

@@ -1,0 +1,125 @@
+"""CUDA schedules and the one launcher, which checks what a raw launch would not."""
+
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warploci.device.trace import PRELUDE, device_function
+
+# No contraction and flushed denormals: float32 cells then round exactly as they do on the CPU.
+COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=true")
+_DTYPES = {
+    "bool": "bool", "signed char": "int8", "unsigned char": "uint8", "short": "int16",
+    "unsigned short": "uint16", "int": "int32", "unsigned": "uint32", "long long": "int64",
+    "unsigned long long": "uint64", "float": "float32", "double": "float64",
+}  # fmt: skip
+_DEFAULT_SHARED_BYTES = 48 * 1024
+
+Variant = Mapping[str, int | str]
+
+
+class _Parameter(NamedTuple):
+    name: str
+    dtype: np.dtype
+    is_array: bool
+
+
+class CudaKernel:
+    """One `extern "C" __global__` function of a `.cu` file, with the cells that it calls.
+
+    Parameters
+    ----------
+    beside, schedule
+        The calling module's `__file__`, and the name of the `.cu` file beside it.
+    name
+        The function.
+    cells
+        Python cells, traced into device functions of the same names.
+    variants
+        Every set of macros that the kernel is launched with. The tests compile each.
+    """
+
+    def __init__(
+        self,
+        beside: str,
+        schedule: str,
+        name: str,
+        cells: Sequence[Callable[..., Any]] = (),
+        variants: Sequence[Variant] = ({},),
+    ) -> None:
+        self.path, self.name, self.cells, self.variants = (
+            Path(beside).with_name(schedule),
+            name,
+            cells,
+            variants,
+        )
+        self._compiled: dict[Any, tuple[Any, list[_Parameter]]] = {}
+
+    def source(self, variant: Variant) -> str:
+        """The whole translation unit."""
+        macros = "".join(f"#define {macro} {value}\n" for macro, value in variant.items())
+        return PRELUDE + "".join(map(device_function, self.cells)) + macros + self.path.read_text()
+
+    def parameters(self, variant: Variant) -> list[_Parameter]:
+        """The function's parameters, read from its declaration."""
+        declaration = re.search(rf"__global__[^;{{]*?\b{self.name}\(([^)]*)\)", self.path.read_text())
+        if declaration is None:
+            raise LookupError(f"{self.path} declares no kernel {self.name}")
+        found = []
+        for text in declaration[1].split(","):
+            *words, name = (
+                word for word in re.findall(r"\w+", text) if word not in ("const", "__restrict__")
+            )
+            c_type = " ".join(str(variant.get(word, word)) for word in words)
+            found.append(_Parameter(name, np.dtype(_DTYPES[c_type]), "*" in text))
+        return found
+
+    def launch(
+        self,
+        grid: int | tuple[int, ...],
+        block: int | tuple[int, ...],
+        *arguments: Any,
+        shared_bytes: int = 0,
+        **variant: int | str,
+    ) -> None:
+        """Run on the current card and stream. Arrays must match the declaration; scalars are converted."""
+        import cupy
+
+        key = frozenset(variant.items())
+        if key not in self._compiled:
+            if variant not in self.variants:
+                raise LookupError(f"{self.name} has no variant {variant}")
+            function = cupy.RawKernel(self.source(variant), self.name, options=COMPILER_OPTIONS)
+            self._compiled[key] = function, self.parameters(variant)
+        function, parameters = self._compiled[key]
+        checked = self.checked(parameters, arguments, cupy.ndarray)
+        grid, block = (size if isinstance(size, tuple) else (size,) for size in (grid, block))
+        if shared_bytes > _DEFAULT_SHARED_BYTES and shared_bytes > function.max_dynamic_shared_size_bytes:
+            function.max_dynamic_shared_size_bytes = shared_bytes
+        if all(grid):
+            function(grid, block, checked, shared_mem=shared_bytes)
+
+    def checked(
+        self, parameters: list[_Parameter], arguments: Sequence[Any], array_type: type
+    ) -> tuple[Any, ...]:
+        """The arguments as the kernel will read them, or an error."""
+        if len(arguments) != len(parameters):
+            raise TypeError(f"{self.name} takes {len(parameters)} arguments, not {len(arguments)}")
+        values = []
+        for (name, dtype, is_array), value in zip(parameters, arguments, strict=True):
+            if not is_array:
+                # NumPy refuses a Python integer that does not fit, but would wrap one of its own.
+                value = dtype.type(operator.index(value) if dtype.kind in "iu" else value)
+            elif not (isinstance(value, array_type) and value.dtype == dtype and value.flags.c_contiguous):  # type: ignore[attr-defined]
+                raise TypeError(f"{self.name}: {name} must be a C-contiguous {dtype} array on the card")
+            values.append(value)
+        return tuple(values)
+
+
+def blocks_for(items: int, per_block: int) -> int:
+    """How many blocks cover `items`."""
+    return -(-items // per_block)

@@ -1,0 +1,1 @@
+"""All that knows about files: read, check, write."""

@@ -1,0 +1,138 @@
+"""The one reader of users' tables, as R, PLINK and spreadsheets save them."""
+
+import csv
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from warploci.errors import InputError, some, suggest
+from warploci.formats.output import StrPath
+from warploci.formats.text import open_text
+
+ROW_NAMES = "(row names)"
+_SEPARATORS = "\t;, "
+_LINES_TO_SNIFF = 60
+
+Row = tuple[int, list[str]]  # line number and cells
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a table's columns are called, and where the table came from."""
+
+    path: str
+    names: list[str]
+    separator: str
+
+    def find(self, *names: str) -> int | None:
+        """The index of the first of `names` that is a column. Letter case counts only to break a tie."""
+        for name in names:
+            if name in self.names:
+                return self.names.index(name)
+            alike = [n for n, column in enumerate(self.names) if column.lower() == name.lower()]
+            if len(alike) == 1:
+                return alike[0]
+        return None
+
+    def index(self, name: str) -> int:
+        """The index of a column that must be there."""
+        found = self.find(name)
+        if found is None:
+            raise InputError(self.path, f"has no column {name!r}", suggest(name, self.names), "header")
+        return found
+
+
+def _split(path: StrPath, lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Row]:
+    """Rows that are not empty, with their cells stripped."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 1
+    try:
+        for row in reader:
+            if strict and reader.line_num > start and _swallows_rows(row, separator):
+                raise csv.Error("a quote is not closed")
+            cells = list(map(str.strip, row))
+            if any(cells):
+                yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise InputError(
+                path, f"cannot be split ({error})", "Check its quotes.", f"line {start}"
+            ) from None
+
+
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    """Whether a cell that spans lines looks like whole rows after a stray quote, rather than a note."""
+    return any(separator in cell.partition("\n")[2] and cell.count(separator) >= len(row) - 1 for cell in row)
+
+
+def _used_width(cells: list[str]) -> int:
+    return max(n for n, cell in enumerate(cells, 1) if cell)
+
+
+def _sniff(path: StrPath, lines: list[str]) -> str:
+    """The first separator that splits most of the lines. Decimal commas are why commas come late."""
+    for separator in _SEPARATORS:
+        split = [len(cells) > 1 for _, cells in _split(path, lines, separator, strict=False)]
+        if split and 2 * sum(split) >= len(split):
+            return separator
+    return "\t"
+
+
+def _header_row(rows: list[Row], expected: Collection[str]) -> int:
+    """Skip titles: the header is the first row that names an expected column, or else the first full one."""
+    wanted = {name.lower() for name in expected}
+    width = Counter(_used_width(cells) for _, cells in rows).most_common(1)[0][0]
+    wide = [n for n, (_, cells) in enumerate(rows) if _used_width(cells) >= max(width - 1, min(width, 2))]
+    for n in wide:
+        if wanted & {cell.lower().removeprefix("#") for cell in rows[n][1]}:
+            return n
+    return wide[0]
+
+
+def _checked(header: Header, rows: Iterable[Row], header_line: int) -> Iterator[Row]:
+    width, unnamed = len(header.names), [n for n, name in enumerate(header.names) if not name]
+    for line, cells in rows:
+        if len(cells) < width or any(cells[width:]) or any(cells[n] for n in unnamed):
+            problem = (
+                f"has {len(cells)} cells, but the header on line {header_line} names {width - len(unnamed)}"
+            )
+            remedy = (
+                "Name every column, write NA for a missing value, and quote a cell that holds the separator."
+            )
+            raise InputError(header.path, problem, remedy, f"line {line}")
+        yield line, cells[:width]
+
+
+@contextmanager
+def open_table(path: StrPath, expected: Collection[str] = ()) -> Iterator[tuple[Header, Iterator[Row]]]:
+    """A table's header and a stream of its rows, each as wide as the header.
+
+    Takes tabs, semicolons, commas or spaces, quotes, a byte-order mark, empty rows, a title above the header
+    and R's row names. `expected` holds likely column names, which tell the header from a title.
+    """
+    with open_text(path) as file:
+        first_lines = list(islice(file, _LINES_TO_SNIFF))
+        separator = _sniff(path, first_lines)
+        rows = _split(path, chain(first_lines, file), separator)
+        first_rows = list(islice(rows, _LINES_TO_SNIFF))
+        if not first_rows:
+            raise InputError(path, "is empty", "Give a table with a header and at least one row.")
+        at = _header_row(first_rows, expected)
+        (header_line, names), first_rows = first_rows[at], first_rows[at + 1 :]
+        if not first_rows:
+            raise InputError(path, "has no rows below its header", "Check that the whole table was saved.")
+        if all(_used_width(cells) == len(names) + 1 for _, cells in first_rows):
+            names = ["", *names]
+        names = [names[0].removeprefix("#").strip() or ROW_NAMES, *names[1 : _used_width(names)]]
+        repeated = [name for name, count in Counter(names).items() if name and count > 1]
+        if repeated:
+            raise InputError(
+                path, f"repeats the column {some(repeated)}", "Rename one.", f"line {header_line}"
+            )
+        header = Header(str(path), names, separator)
+        yield header, _checked(header, chain(first_rows, rows), header_line)

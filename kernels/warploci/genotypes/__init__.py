@@ -1,0 +1,1 @@
+"""Packed genotypes: quality control, kinship, relationship matrices and principal components."""

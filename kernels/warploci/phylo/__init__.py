@@ -1,0 +1,1 @@
+"""Tree likelihoods and Bayesian phylogenetics."""

@@ -1,0 +1,1 @@
+"""Association scans: single markers, marker by environment, and pairs of markers."""

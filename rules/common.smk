@@ -1,0 +1,56 @@
+"""What every stage's rules share."""
+
+import importlib.util
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from warploci.digest import code_digest
+from warploci.errors import InputError, WarplociError
+from warploci.formats.config import check_config
+
+
+@contextmanager
+def plain_errors():
+    """End with the message alone when input is bad."""
+    try:
+        yield
+    except WarplociError as error:
+        sys.exit(f"ERROR: {error}")
+
+
+CONFIG_FILE = ", ".join(map(str, dict.fromkeys(workflow.configfiles))) or "The config"
+
+with plain_errors():
+    settings = check_config(config, Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).parent / "workflow/schemas/config.schema.yaml", CONFIG_FILE)
+
+# The node that submits often has no card, so `auto` asks for one wherever the GPU extra is installed.
+WANTS_GPU = settings["device"] == "gpu" or (settings["device"] == "auto" and importlib.util.find_spec("cupy") is not None)
+GPUS = int(WANTS_GPU)
+# Rules hand this over as a resource, not a param: it does not change results, so it should not rerun jobs.
+DEVICE = settings["device"]
+CPU_ENV = "../envs/cpu.yaml"
+DEVICE_ENV = "../envs/gpu.yaml" if WANTS_GPU else CPU_ENV
+
+CALLS = "results/variants/cohort.vcf.gz"
+COHORT = "results/genotypes/prepared/cohort.npz"
+GRM_PREFIX = "results/genotypes/grm"
+GRM = multiext(GRM_PREFIX, ".grm.bin", ".grm.N.bin", ".grm.id")
+TARGETS = []
+
+
+def growing(base, per_input_mb=0):
+    """A memory or time request that grows with the input, and doubles with each attempt."""
+    return lambda wildcards, input, attempt: int((base + per_input_mb * input.size_mb) * 2 ** (attempt - 1))
+
+
+def require(section, place):
+    """The part of the config at `place` builds on another section."""
+    if section not in settings:
+        with plain_errors():
+            raise InputError(CONFIG_FILE, f"this needs a `{section}` section", "Add one.", place)
+
+
+def phenotype_files(wildcards):
+    paths = settings["phenotypes"]["path"]
+    return [paths] if isinstance(paths, str) else paths
