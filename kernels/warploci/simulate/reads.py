@@ -1,0 +1,84 @@
+"""Random genomes and Illumina-like reads from them."""
+
+import gzip
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warploci.formats.output import StrPath, atomic_path
+
+_BASES = np.frombuffer(b"ACGT", np.uint8)
+_COMPLEMENT = np.frombuffer(bytes.maketrans(b"ACGTacgt", b"TGCAtgca"), np.uint8)
+_QUALITY_BINS, _BIN_SHARES = np.array([37, 25, 11], np.uint8), (0.97, 0.02, 0.01)
+
+
+def random_genome(contig_lengths: Mapping[str, int], seed: int) -> dict[str, str]:
+    """Contigs of uniformly random bases."""
+    rng = np.random.default_rng(seed)
+    return {name: rng.choice(_BASES, length).tobytes().decode() for name, length in contig_lengths.items()}
+
+
+def write_fasta(path: StrPath, genome: Mapping[str, str]) -> None:
+    with atomic_path(path) as partial, partial.open("w", newline="\n") as file:
+        for name, bases in genome.items():
+            file.write(f">{name}\n")
+            file.writelines(f"{bases[start : start + 80]}\n" for start in range(0, len(bases), 80))
+
+
+def _fragment_ends(contig: str, count: int, read_length: int, rng: np.random.Generator) -> NDArray[np.uint8]:
+    """Both ends of random fragments of either strand, shape (2, count, read_length)."""
+    bases = np.frombuffer(contig.upper().encode(), np.uint8)
+    sizes = rng.normal(3 * read_length, 0.4 * read_length, count).astype(int).clip(read_length, len(bases))
+    starts = rng.integers(0, len(bases) - sizes + 1)
+    steps = np.arange(read_length)
+    ends = np.stack(
+        [bases[starts[:, None] + steps], _COMPLEMENT[bases[(starts + sizes - 1)[:, None] - steps]]]
+    )
+    return np.where(rng.random((count, 1)) < 0.5, ends, ends[::-1])
+
+
+def _write_fastq(path: StrPath, bases: NDArray[np.uint8], rng: np.random.Generator) -> None:
+    qualities = rng.choice(_QUALITY_BINS, bases.shape, p=_BIN_SHARES)
+    wrong = rng.random(bases.shape) < 10 ** (qualities / -10)
+    bases[wrong] = _BASES[(np.searchsorted(_BASES, bases[wrong]) + rng.integers(1, 4, wrong.sum())) % 4]
+    records = (
+        b"@%x\n%b\n+\n%b\n" % (number, read.tobytes(), quality.tobytes())
+        for number, (read, quality) in enumerate(zip(bases, qualities + 33, strict=True))
+    )
+    # No name and no time in the header, so that a seed always gives the same bytes.
+    with atomic_path(path) as partial, partial.open("wb") as raw, gzip.GzipFile("", "wb", 9, raw, 0) as file:
+        file.write(b"".join(records))
+
+
+def write_reads(
+    haplotypes: Sequence[Mapping[str, str]],
+    fastq1: StrPath,
+    fastq2: StrPath | None,
+    *,
+    depth: float,
+    seed: int,
+    read_length: int = 100,
+) -> None:
+    """Write one sample's reads as gzipped FASTQ, with substitution errors that match their qualities.
+
+    Parameters
+    ----------
+    haplotypes
+        Each of the sample's chromosome sets, from contig to bases.
+    fastq2
+        Where the mates go, or None for single reads.
+    depth
+        Mean coverage by all the sets together.
+    """
+    rng = np.random.default_rng(seed)
+    paths = [fastq1] if fastq2 is None else [fastq1, fastq2]
+    fragments_per_base = depth / (len(haplotypes) * len(paths) * read_length)
+    contigs = [contig for haplotype in haplotypes for contig in haplotype.values()]
+    if min(map(len, contigs)) < read_length:
+        raise ValueError(f"every contig must hold a read of {read_length} bases")
+    ends = [
+        _fragment_ends(bases, round(fragments_per_base * len(bases)), read_length, rng) for bases in contigs
+    ]
+    for path, bases in zip(paths, np.concatenate(ends, axis=1), strict=False):
+        _write_fastq(path, bases, rng)
