@@ -1,0 +1,67 @@
+"""The reference genome: a tidy, indexed copy of the user's FASTA, so that nothing is written beside theirs."""
+
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import pysam
+
+from warploci.errors import InputError
+from warploci.formats.output import StrPath, atomic_path
+from warploci.formats.text import open_text
+
+LONGEST_CONTIG = 2**29 - 1  # what BAI and tabix indexes can address
+_CONTIG_NAME = re.compile(r"[0-9A-Za-z!#$%&+./:;?@^_|~-][0-9A-Za-z!#$%&*+./:;=?@^_|~-]*")  # SAM 1.6, 1.2.1
+_NOT_A_BASE = re.compile(r"[^ACGTNRYKMSWBDHV]")
+_CHUNK = 1 << 20
+
+
+def _pieces(path: StrPath, file: IO[str]) -> Iterator[tuple[str, str]]:
+    """(name, "") for each header, and ("", bases) for the stretches between."""
+    line = 1
+    while chunk := file.read(_CHUNK) + file.readline():
+        for text in re.split(r"^(>.*)", chunk, flags=re.MULTILINE):
+            if text.startswith(">"):
+                name = next(iter(text[1:].split()), "")
+                if not _CONTIG_NAME.fullmatch(name):
+                    remedy = "Rename it, without commas, quotes or brackets."
+                    raise InputError(path, f"{name!r} cannot name a contig", remedy, f"line {line}")
+                yield name, ""
+            elif bases := "".join(text.split()).upper():
+                if odd := _NOT_A_BASE.search(bases):
+                    at = line + text.count("\n", 0, text.upper().index(odd[0]))
+                    raise InputError(
+                        path, f"{odd[0]!r} is not a base", "Give a DNA genome as FASTA.", f"line {at}"
+                    )
+                yield "", bases
+            line += text.count("\n")
+
+
+def copy_reference(source: StrPath, copy: StrPath) -> None:
+    """Write `copy` in upper case with a line a contig, and its index. `source` may be compressed."""
+    lengths: dict[str, int] = {}
+    with atomic_path(copy) as partial, partial.open("w", newline="\n") as out, open_text(source) as file:
+        for name, bases in _pieces(source, file):
+            if name in lengths:
+                raise InputError(source, f"has two contigs named {name!r}", "Rename or remove one.")
+            if name:
+                out.write(f"\n>{name}\n" if lengths else f">{name}\n")
+                lengths[name] = 0
+            elif not lengths:
+                raise InputError(source, "does not start with a '>' line", "Give the genome as FASTA.")
+            else:
+                lengths[next(reversed(lengths))] += out.write(bases)
+        out.write("\n")
+        if not lengths:
+            raise InputError(source, "is empty", "Give the genome as FASTA.")
+        for name, length in lengths.items():
+            if not 0 < length <= LONGEST_CONTIG:
+                remedy = f"Split it into parts of at most {LONGEST_CONTIG:,}." if length else "Remove it."
+                raise InputError(source, f"the contig {name!r} has {length:,} bases", remedy)
+    pysam.faidx(str(copy))
+
+
+def contig_lengths(reference: StrPath) -> dict[str, int]:
+    """The contigs of an indexed FASTA file, in order."""
+    with pysam.FastaFile(str(reference)) as fasta:
+        return dict(zip(fasta.references, fasta.lengths, strict=True))
