@@ -17,6 +17,7 @@ dependencies:
   - threadpoolctl >=3.5
   - pip
   - pip:
+      - cyvcf2>=0.31
       - isal>=1.7
       - minibwa>=0.1.7
       - pysam>=0.23

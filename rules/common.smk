@@ -33,7 +33,7 @@ CPU_ENV = "../envs/cpu.yaml"
 DEVICE_ENV = "../envs/gpu.yaml" if WANTS_GPU else CPU_ENV
 
 CALLS = "results/variants/cohort.vcf.gz"
-COHORT = "results/genotypes/prepared/cohort.npz"
+COHORT = "results/genotypes/prepared/cohort.parquet"
 GRM_PREFIX = "results/genotypes/grm"
 GRM = multiext(GRM_PREFIX, ".grm.bin", ".grm.N.bin", ".grm.id")
 TARGETS = []

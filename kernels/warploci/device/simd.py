@@ -15,7 +15,10 @@ _NEEDS = {"sse": ["sse2"], "avx2": ["avx2", "fma"], "avx512": ["avx512bw", "avx5
 # The oldest processor of each kind, as LLVM names it.
 _BASELINE = {"sse": "x86-64-v2", "avx2": "x86-64-v3", "avx512": "x86-64-v4"}
 _IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
-_HOST_FEATURES = {} if _IS_ARM else binding.get_host_cpu_features()
+# LLVM cannot list the features of Apple's processors, all of which have this one.
+_HOST_FEATURES = (
+    {"dotprod": True} if _IS_ARM and platform.system() == "Darwin" else binding.get_host_cpu_features()
+)
 
 
 def supported() -> list[str]:
@@ -42,7 +45,7 @@ PROCESSOR = config.CPU_NAME or binding.get_host_cpu_name()
 
 
 def has(feature: str) -> bool:
-    """Whether kernels may use an x86 extension, such as "avx512vnni"."""
+    """Whether kernels may use an extension, such as "avx512vnni" or "dotprod"."""
     return not config.CPU_NAME and bool(_HOST_FEATURES.get(feature))
 
 

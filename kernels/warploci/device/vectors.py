@@ -15,7 +15,7 @@ from warploci.device.lanes import Lanes, broadcast, call_llvm, llvm_suffix, regi
 intrinsic: Any = _intrinsic  # it drops the first argument, which a type checker cannot know
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, lanes: Lanes) -> Any:
+def address_of(context: Any, builder: Any, array_type: Any, array: Any, index: Any, lanes: Lanes) -> Any:
     if array_type.layout != "C":
         raise TypeError("lanes need a C-contiguous array")
     element = builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
@@ -43,7 +43,7 @@ def _loader(array: Any, result: Lanes) -> Any:
     stored = Lanes(array.dtype, result.count)
 
     def code(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address = _address(context, builder, array, values[0], values[1], stored)
+        address = address_of(context, builder, array, values[0], values[1], stored)
         value = builder.load(address, align=1, typ=context.get_value_type(stored))
         return _convert(context, builder, value, stored, result)
 
@@ -70,7 +70,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     stored = Lanes(array.dtype, value.count)
 
     def code(context: Any, builder: Any, _: Any, values: Any) -> None:
-        address = _address(context, builder, array, values[0], values[1], stored)
+        address = address_of(context, builder, array, values[0], values[1], stored)
         builder.store(_convert(context, builder, values[2], value, stored), address, align=1)
 
     return types.void(array, types.intp, value), code

@@ -1,0 +1,221 @@
+"""`Genotypes`: markers by samples, streamed from wherever they are stored."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from warploci.errors import InputError
+from warploci.formats.packing import are_hard_calls, fill_padding, pack, padded_width, unpack
+from warploci.formats.text import CUT_SHORT
+
+MARKER_COLUMNS = ("marker", "chromosome", "position", "effect_allele", "other_allele")
+UNPLACED = "0"  # the chromosome of a marker that has none
+
+
+class Store(Protocol):
+    """Rows of packed calls (uint8) or of dosages (float32), a row a marker."""
+
+    @property
+    def hard_calls(self) -> bool: ...
+
+    def __len__(self) -> int: ...
+
+    def read(self, rows: NDArray[np.intp], out: NDArray) -> None:
+        """Fill the start of each row of `out`."""
+
+
+@dataclass(frozen=True)
+class ArrayStore:
+    """Rows in memory."""
+
+    array: NDArray
+
+    @property
+    def hard_calls(self) -> bool:
+        return self.array.dtype == np.uint8
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def read(self, rows: NDArray[np.intp], out: NDArray) -> None:
+        out[:, : self.array.shape[1]] = self.array[rows]
+
+
+@dataclass(frozen=True)
+class FileStore:
+    """Rows of `width` bytes, one after another from `offset` on, as in a .bed file."""
+
+    path: str
+    offset: int
+    width: int
+    markers: int
+    hard_calls: bool
+
+    def __len__(self) -> int:
+        return self.markers
+
+    def read(self, rows: NDArray[np.intp], out: NDArray) -> None:
+        # Not a memory map: its pages would count against the job's memory.
+        target = out.view(np.uint8)[:, : self.width]
+        ends = np.union1d(np.flatnonzero(np.diff(rows) != 1) + 1, np.arange(0, len(rows), 1024))  # IOV_MAX
+        with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+            for start, stop in pairwise([*ends.tolist(), len(rows)]):
+                found = os.preadv(
+                    file.fileno(), list(target[start:stop]), self.offset + int(rows[start]) * self.width
+                )
+                if found != (stop - start) * self.width:
+                    raise InputError(self.path, "ends early", CUT_SHORT, f"marker {rows[start] + 1}")
+
+
+@dataclass(frozen=True, eq=False)
+class Genotypes:
+    """A view of stored genotypes, as copies of the effect allele from 0 to 2. Nothing is read until asked for.
+
+    Attributes
+    ----------
+    samples
+        The IDs.
+    markers
+        A table of marker, chromosome, position (NaN if unknown), effect_allele and other_allele.
+    unit
+        What one stored copy was written as: 0.5 for inbred lines coded 0 and 1. Effects are per written unit.
+    removed_samples
+        Samples that quality control took out.
+    """
+
+    samples: NDArray[np.object_]
+    markers: pd.DataFrame
+    stores: Sequence[Store]
+    rows: NDArray[np.intp]  # of each marker, through all the stores
+    columns: NDArray[np.intp]  # of each sample, increasing
+    stored_samples: int
+    source: str
+    unit: float = 1.0
+    removed_samples: frozenset[str] = frozenset()
+
+    @classmethod
+    def whole(
+        cls, samples: ArrayLike, markers: pd.DataFrame, store: Store, source: object, unit: float = 1.0
+    ) -> "Genotypes":
+        """All that `store` holds."""
+        ids = np.asarray(samples, object)
+        repeated = pd.Index(ids).duplicated()
+        if repeated.any():
+            problem = f"the sample {ids[repeated.argmax()]!r} is there twice"
+            raise InputError(
+                source, problem, "Give each sample its own ID.", f"sample {repeated.argmax() + 1}"
+            )
+        if not len(ids) or not len(markers):
+            raise InputError(
+                source, f"has {len(ids)} samples and {len(markers)} markers", "Give a file with genotypes."
+            )
+        return cls(
+            ids, markers, [store], np.arange(len(markers)), np.arange(len(ids)), len(ids), str(source), unit
+        )
+
+    @classmethod
+    def from_array(
+        cls, dosages: ArrayLike, samples: ArrayLike | None = None, markers: pd.DataFrame | None = None
+    ) -> "Genotypes":
+        """From dosages of shape (markers, samples), between 0 and 2, with NaN for missing.
+
+        `markers` may hold any of the marker table's columns.
+        """
+        values = np.asarray(dosages, np.float32)
+        if values.ndim != 2 or np.any((values < 0) | (values > 2)):
+            raise ValueError(
+                "dosages must have the shape (markers, samples) and lie between 0 and 2, or be NaN"
+            )
+        samples = (
+            [f"sample{n + 1}" for n in range(values.shape[1])]
+            if samples is None
+            else np.asarray(samples, str).tolist()
+        )
+        table = marker_table(len(values), **({} if markers is None else dict(markers.items())))
+        if len(samples) != values.shape[1]:
+            raise ValueError(f"{len(samples)} sample IDs for {values.shape[1]} columns of dosages")
+        return cls.whole(samples, table, store_in_memory(values), "the genotypes")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Markers and samples."""
+        return len(self.rows), len(self.columns)
+
+    @property
+    def hard_calls(self) -> bool:
+        return all(store.hard_calls for store in self.stores)
+
+    def subset(self, *, markers: Any = slice(None), samples: Any = slice(None)) -> "Genotypes":
+        """Some markers and samples, by mask, slice or indexes. Samples keep their order."""
+        chosen = np.unique(np.arange(len(self.samples))[samples])
+        table = self.markers.iloc[markers].reset_index(drop=True)
+        return replace(
+            self,
+            samples=self.samples[chosen],
+            columns=self.columns[chosen],
+            markers=table,
+            rows=self.rows[markers],
+        )
+
+    def read(self, markers: slice | NDArray[np.intp], allocate: Callable[..., NDArray] = np.empty) -> NDArray:
+        """Rows in their stored form: packed and padded (see `packing`) if `hard_calls`, else float32."""
+        rows, everyone = self.rows[markers], len(self.columns) == self.stored_samples
+        if not self.hard_calls:
+            dosages = self._read_stored(rows, np.empty((len(rows), self.stored_samples), np.float32))
+            return dosages if everyone else np.take(dosages, self.columns, axis=1)
+        packed = allocate((len(rows), padded_width(len(self.columns))), np.uint8)
+        if everyone:
+            self._read_stored(rows, packed)
+        else:
+            stored = np.empty((len(rows), padded_width(self.stored_samples)), np.uint8)
+            self._sample_filter.apply(self._read_stored(rows, stored), packed)
+        fill_padding(packed, len(self.columns))
+        return packed
+
+    def dosages(self, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
+        """Markers `start` to `stop`, shape (markers, samples), with NaN where missing."""
+        stored = self.read(slice(start, stop))
+        return unpack(stored, len(self.columns)) if self.hard_calls else stored
+
+    @cached_property
+    def _sample_filter(self) -> Any:
+        from warploci.formats.subsetting import SampleFilter  # only then is Numba needed
+
+        return SampleFilter(self.columns)
+
+    def _read_stored(self, rows: NDArray[np.intp], out: NDArray) -> NDArray:
+        firsts = np.cumsum([0, *map(len, self.stores)])
+        owners = np.searchsorted(firsts, rows, side="right") - 1
+        for start, stop in pairwise([*np.flatnonzero(np.diff(owners, prepend=-1)), len(rows)]):
+            self.stores[owners[start]].read(rows[start:stop] - firsts[owners[start]], out[start:stop])
+        return out
+
+
+def store_in_memory(dosages: NDArray) -> ArrayStore:
+    """Packed, if that loses nothing."""
+    return ArrayStore(pack(dosages) if are_hard_calls(dosages) else np.ascontiguousarray(dosages, np.float32))
+
+
+def marker_table(count: int, **columns: Any) -> pd.DataFrame:
+    """The table of `MARKER_COLUMNS`, with stand-ins for those not given."""
+    given = {
+        name: getattr(column, "array", column) for name, column in columns.items() if name in MARKER_COLUMNS
+    }
+    if "marker" not in given:
+        given["marker"] = [f"marker{n + 1}" for n in range(count)]
+    defaults = {
+        "marker": None,
+        "chromosome": UNPLACED,
+        "position": np.nan,
+        "effect_allele": None,
+        "other_allele": None,
+    }
+    table = pd.DataFrame(defaults | given, index=pd.RangeIndex(count))
+    return table.astype({name: float if name == "position" else "string[pyarrow]" for name in MARKER_COLUMNS})

@@ -1,0 +1,97 @@
+"""Principal components: the leading eigenvectors of the scaled relationship matrix."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warploci.device.select import Device, download, use
+from warploci.formats.genotypes import Genotypes
+from warploci.genotypes.blocks import Block, Columns, map_blocks
+from warploci.genotypes.relationship import marker_weights, relationship_sum
+
+logger = logging.getLogger(__name__)
+
+_MOST_SAMPLES_FOR_MATRIX = 5000
+_MOST_PASSES = 30
+_TOLERANCE = 1e-7  # of a residual, relative to its eigenvalue
+
+
+@dataclass(frozen=True)
+class PrincipalComponents:
+    """`vectors` has the shape (samples, components), each of length 1 and with its largest entry positive."""
+
+    values: NDArray[np.float64]
+    vectors: NDArray[np.float64]
+
+
+def relationship_times(genotypes: Genotypes, vectors: Any, scaled: bool, device: Device) -> Any:
+    """The relationship matrix times `vectors`, in one pass over the genotypes and without the matrix."""
+    columns = Columns(vectors, device, genotypes.hard_calls)
+
+    def multiply(block: Block, _: slice) -> Any:
+        return block.transposed_times(block.times(columns) * marker_weights(block, scaled)[:, None])
+
+    parts = map_blocks(
+        multiply, genotypes, device, label="Relationships", floats_per_marker=genotypes.shape[1] // 16
+    )
+    return sum(parts) / genotypes.shape[0]
+
+
+def _from_matrix(genotypes: Genotypes, count: int, device: Device) -> tuple[Any, Any]:
+    matrix = relationship_sum(genotypes, True, device) / genotypes.shape[0]
+    if device.is_gpu:
+        return device.xp.linalg.eigh(matrix)
+    return device.linalg.eigh(
+        matrix, subset_by_index=(len(matrix) - count, len(matrix) - 1), overwrite_a=True
+    )
+
+
+def _by_block_lanczos(genotypes: Genotypes, count: int, seed: int, device: Device) -> tuple[Any, Any]:
+    xp, (markers, samples) = device.xp, genotypes.shape
+    random = np.random.default_rng(seed)
+    basis = images = xp.zeros((samples, 0))
+    fresh = device.upload(random.standard_normal((samples, count + 14)))
+    for _ in range(min(_MOST_PASSES, samples // fresh.shape[1])):
+        for _ in range(2):  # once is not enough when little of a vector is new
+            fresh = xp.linalg.qr(fresh - basis @ (basis.T @ fresh))[0]
+        basis, fresh = xp.hstack([basis, fresh]), relationship_times(genotypes, fresh, True, device)
+        images = xp.hstack([images, fresh])
+        values, mixing = xp.linalg.eigh(basis.T @ images)
+        values, mixing = values[-count:], mixing[:, -count:]
+        vectors = basis @ mixing
+        errors = download(xp.linalg.norm(images @ mixing - vectors * values, axis=0) / values)
+        if errors.max() < _TOLERANCE:
+            break
+    else:
+        logger.info(
+            "%d components stand too little above the noise to be told apart exactly", (errors > 1e-3).sum()
+        )
+    return values, vectors
+
+
+def principal_components(
+    genotypes: Genotypes,
+    count: int = 10,
+    *,
+    seed: int = 1,
+    device: str | Device = "auto",
+    threads: int | None = None,
+) -> PrincipalComponents:
+    """The first `count` components, or as many as the data has. Large cohorts need no samples x samples matrix."""
+    markers, samples = genotypes.shape
+    if count < 1:
+        raise ValueError(f"count must be at least 1, not {count}")
+    count = max(1, min(count, samples - 1, markers))
+    small = samples <= _MOST_SAMPLES_FOR_MATRIX
+    with use(device, threads, cpu_seconds=markers * samples * min(samples, 10_000) / 1e11) as chosen:
+        found = (
+            _from_matrix(genotypes, count, chosen)
+            if small
+            else _by_block_lanczos(genotypes, count, seed, chosen)
+        )
+        values, vectors = (download(part[..., -count:])[..., ::-1] for part in found)
+    signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
+    return PrincipalComponents(values.copy(), vectors * signs)

@@ -1,0 +1,11 @@
+from warploci.formats.genotype_files import convert_genotypes
+from warploci.jobs import job_log
+
+with job_log(snakemake.log[0]):
+    convert_genotypes(
+        snakemake.input.genotypes,
+        snakemake.output.cohort,
+        snakemake.output.calls,
+        coding=snakemake.params.coding,
+        map=snakemake.input.map or None,
+    )
