@@ -1,0 +1,133 @@
+// The GPU schedule of the pruning likelihood. The macros name the layout that layout.py describes.
+
+constexpr int TILE = 32, TABLE_SIZE = STATES * CODES, SPECTRUM_SIZE = (VECTORS + 2 * STATES) * CODES;
+
+// A block fills one category of a stale table at a time, a thread one entry. Grid: jobs, categories, chains.
+extern "C" __global__ void fill_tables(const int* __restrict__ plans, const double* __restrict__ lengths,
+                                       const double* __restrict__ spectra, float* __restrict__ tables,
+                                       int plan_rows, int branches) {
+    __shared__ double decays[STATES];
+    const long long chain = blockIdx.z;
+    const int category = blockIdx.y, state = threadIdx.x / CODES, code = threadIdx.x % CODES;
+    const int* plan = plans + chain * plan_rows * PLAN_COLUMNS;
+    const double* spectrum = spectra + chain * SPECTRUM_SIZE;
+    for (int job = blockIdx.x; job < plan[TABLE_COUNT]; job += gridDim.x) {
+        const int table = plan[job * PLAN_COLUMNS + STALE_TABLE];
+        if (threadIdx.x < STATES)
+            decays[threadIdx.x] = decay(spectrum[EIGENVALUES * CODES + threadIdx.x],
+                                        spectrum[CATEGORY_RATES * CODES + category],
+                                        lengths[chain * branches + table / 2]);
+        __syncthreads();
+        double total = 0;
+#pragma unroll
+        for (int k = 0; k < STATES; k++)
+            total = add_term(spectrum[(VECTORS + state) * CODES + k],
+                             spectrum[(VECTORS + STATES + k) * CODES + code] * decays[k], total);
+        tables[((chain * 2 * branches + table) * gridDim.y + category) * TABLE_SIZE + threadIdx.x] =
+            as_probability(total);
+        __syncthreads();
+    }
+}
+
+// What one thread reads: its own pattern and category of every tip and message of its chain.
+struct Sources {
+    const unsigned char* codes;
+    const float* tables;
+    float* messages;
+    long long patterns, table_stride, message_stride;
+
+    // Tips and messages differ only in address and stride, so all the loads of a step are issued together.
+    __device__ __forceinline__ float read(int source, float (&values)[STATES]) const {
+        const bool is_tip = source < 0;
+        const float* first = is_tip ? tables + ~source * table_stride + codes[(~source >> 1) * patterns]
+                                    : messages + source * message_stride;
+        const int stride = is_tip ? CODES : TILE;
+#pragma unroll
+        for (int j = 0; j < STATES; j++) values[j] = first[j * stride];
+        return is_tip ? 0.0f : first[STATES * TILE];
+    }
+};
+
+// A thread takes one pattern and category through its chain's whole plan, so blocks never wait for each other.
+// Block: a tile of patterns, categories. Grid: tiles, chains.
+extern "C" __global__ void __launch_bounds__(512) follow_plans(
+    const int* __restrict__ plans, const double* __restrict__ spectra, const unsigned char* __restrict__ codes,
+    const float* __restrict__ weights, const float* __restrict__ tables, float* messages,
+    double* __restrict__ sums, int plan_rows, int taxa, int message_count) {
+    extern __shared__ float4 staged[];
+    const long long chain = blockIdx.y, patterns = (long long)gridDim.x * TILE;
+    const int lane = threadIdx.x, category = threadIdx.y, categories = blockDim.y;
+    const int pattern = blockIdx.x * TILE + lane;
+    const int* plan = plans + chain * plan_rows * PLAN_COLUMNS;
+    const long long table_stride = categories * TABLE_SIZE, message_stride = patterns * categories * (STATES + 1);
+    const Sources sources = {
+        codes + pattern,
+        tables + chain * 2 * (2 * taxa - 3) * table_stride + category * TABLE_SIZE,
+        messages + chain * message_count * message_stride +
+            ((long long)blockIdx.x * categories + category) * (STATES + 1) * TILE + lane,
+        patterns, table_stride, message_stride};
+    float4* own = staged + category * TABLE_SIZE / 4;
+    float left[STATES], right[STATES];
+
+    const int steps = plan[STEP_COUNT];
+    for (int number = 0; number < steps; number++) {
+        const int* step = plan + (FIRST_STEP + number) * PLAN_COLUMNS;
+        const float4* table = (const float4*)(sources.tables + step[TABLE] * table_stride);
+        float* out = sources.messages + step[TARGET] * message_stride;
+        float exponent = sources.read(step[LEFT], left) + sources.read(step[RIGHT], right);
+        __syncwarp();
+#pragma unroll
+        for (int first = 0; first < TABLE_SIZE / 4; first += TILE)
+            if (first + lane < TABLE_SIZE / 4) own[first + lane] = table[first + lane];
+        __syncwarp();
+        float peak = 0, factor;
+#pragma unroll
+        for (int j = 0; j < STATES; j++) join(left[j], right[j], peak, left[j], peak);
+        rescale(peak, exponent, factor, exponent);
+        out[STATES * TILE] = exponent;
+#pragma unroll
+        for (int i = 0; i < STATES; i++) {
+            float total = 0;
+#pragma unroll
+            for (int j = 0; j < STATES; j += 4) {
+                const float4 p = own[(i * CODES + j) / 4];
+                total = add_term(p.y, left[j + 1], add_term(p.x, left[j], total));
+                total = add_term(p.w, left[j + 3], add_term(p.z, left[j + 2], total));
+            }
+            out[i * TILE] = total * factor;
+        }
+    }
+    if (!plan[WANTS_ROOT]) return;
+
+    const int* root = plan + ROOT_ROW * PLAN_COLUMNS;
+    const double* spectrum = spectra + chain * SPECTRUM_SIZE;
+    float third[STATES], value = 0;
+    float exponent = sources.read(root[0], left) + sources.read(root[1], right) + sources.read(root[2], third);
+#pragma unroll
+    for (int j = 0; j < STATES; j++)
+        value = add_term(float(spectrum[ROOT_WEIGHTS * CODES + j]), left[j] * right[j] * third[j], value);
+    __syncwarp();
+    ((float*)own)[lane] = value;
+    ((float*)own)[TILE + lane] = exponent;
+    __syncthreads();
+    if (category) return;
+
+    float total = spectrum[INVARIANT_WEIGHTS * CODES + sources.codes[taxa * patterns]], factor;
+    exponent = invariant_exponent(total);
+    for (int other = 0; other < categories; other++) {
+        const float* theirs = (const float*)staged + other * TABLE_SIZE;
+        add_category(total, exponent, theirs[lane], theirs[TILE + lane], total, exponent);
+    }
+    rescale(total, exponent, factor, exponent);
+    double logs = weights[pattern] * scaled_log(double(total * factor), double(exponent));
+    double left_out = weights[patterns + pattern] * unscaled(total * factor, exponent);
+    for (int distance = TILE / 2; distance; distance /= 2) {
+        logs += __shfl_down_sync(~0u, logs, distance);
+        left_out += __shfl_down_sync(~0u, left_out, distance);
+    }
+    if (lane == 0) {
+        double* out = sums + (chain * gridDim.x + blockIdx.x) * 2;
+        out[0] = logs;
+        out[1] = left_out;
+    }
+}

@@ -1,0 +1,14 @@
+from pathlib import Path
+
+from warploci.jobs import job_log
+from warploci.phylo.stage import run_tree
+
+with job_log(snakemake.log[0]):
+    run_tree(
+        snakemake.input.data,
+        snakemake.params.tree,
+        Path(snakemake.output.consensus).parent,
+        seed=snakemake.params.seed,
+        device=snakemake.resources.device,
+        threads=snakemake.threads,
+    )
