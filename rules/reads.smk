@@ -1,4 +1,4 @@
-"""From FASTQ, BAM or CRAM to the cohort's variant calls."""
+# From FASTQ, BAM or CRAM to the cohort's variant calls.
 
 if "reads" in settings:
     from warploci.formats.sample_sheet import SAMPLE_NAME, read_sample_sheet
@@ -25,9 +25,13 @@ if "reads" in settings:
         """Small inputs take one core each, so that many of them run side by side."""
         return lambda wildcards, input: min(most, 1 + int(input.size_mb / mb_a_thread))
 
+    def mapping_memory(wildcards, input, threads, attempt):
+        """The index and a sorting buffer a thread. The reads only stream through."""
+        return growing(1000 + 700 * threads + sum(input.size_files_mb[:2]))(wildcards, input, attempt)
+
     rule copy_reference:
         input:
-            settings["reads"]["reference"],
+            lambda wildcards: settings["reads"]["reference"],
         output:
             fasta=REFERENCE,
             fai=f"{REFERENCE}.fai",
@@ -83,9 +87,7 @@ if "reads" in settings:
             CPU_ENV
         threads: threads_for(20, 16)
         resources:
-            mem_mb=lambda wildcards, input, threads, attempt: int(
-                (1000 + 700 * threads + input.size_files_mb[0] + input.size_files_mb[1]) * 2 ** (attempt - 1)
-            ),
+            mem_mb=mapping_memory,
             runtime=growing(10, 0.02),
         params:
             lanes=lambda wildcards: SAMPLES[wildcards.sample].lanes,
@@ -119,7 +121,9 @@ if "reads" in settings:
 
     rule call_variants:
         input:
-            alignments=[path for pairs in ALIGNMENTS.values() for pair in pairs for path in pair],
+            alignments=lambda wildcards: [
+                path for pairs in ALIGNMENTS.values() for pair in pairs for path in pair
+            ],
             reference=REFERENCE,
             reference_index=f"{REFERENCE}.fai",
         output:
@@ -138,7 +142,7 @@ if "reads" in settings:
             gpu=GPUS,
             device=DEVICE,
         params:
-            alignments=ALIGNMENTS,
+            alignments=lambda wildcards: ALIGNMENTS,
             options={key: settings["reads"][key] for key in ("ploidy", "min_quality", "min_mapping_quality")},
             code=code_digest("warploci.calling.caller"),
         script:

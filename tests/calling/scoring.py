@@ -47,7 +47,7 @@ def _spellings(genome, variants, start, stop):
 
 
 def compare(calls, truth, genome):
-    """The missed and the false variants. Those within 30 bases also match if they spell the same haplotypes."""
+    """The missed and the false variants. Close ones also match if they spell the same haplotypes."""
     clusters = []
     for key in sorted(calls.keys() | truth.keys()):
         if not clusters or key[0] != clusters[-1][-1][0] or key[1] - clusters[-1][-1][1] > 30:

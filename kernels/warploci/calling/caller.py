@@ -3,7 +3,7 @@
 import logging
 import resource
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -178,7 +178,7 @@ def call_variants(
             batch_bytes=lambda window: _WORKING_BYTES_A_BASE * len(window.reads.bases),
             total=sum(len(range(0, length, size)) for length in contigs.values()),
         )
-        records = write_vcf(vcf, contigs, samples, held.enter_context(closing(batches)))
+        records = write_vcf(vcf, contigs, samples, batches)
     logger.info("Called %d sites in %d samples", records, len(samples))
     if not has_reads.all():
         empty = some(np.array(samples)[~has_reads])

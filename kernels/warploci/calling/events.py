@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from warploci.device.jit import kernel, subroutine
 from warploci.formats.aligned_reads import ALIGNED, CLIPPED, DELETED, INSERTED, SKIPPED, AlignedReads
 
-LONGEST_INDEL = 200
-LEAST_BASE_QUALITY = 13
+_LONGEST_INDEL = 200
+_LEAST_BASE_QUALITY = 13
 N = ord("N")
+_IS_BASE = np.isin(np.arange(256), list(b"ACGT"))
 
 # An event is a row with these columns. It replaces DELETES reference bases from START on by INSERTS bases,
 # found among the reads' bases at SOURCE. Equal events have equal keys, and keys sort by position.
@@ -42,7 +43,7 @@ def _note(
 ) -> int:
     digest = deletes
     for base in range(source, source + inserts):
-        if bases[base] == N:
+        if not _IS_BASE[bases[base]]:
             return count
         digest = (digest * 1_000_003 + bases[base]) % (_INDEL_BIT - 7)
     if count < len(events):
@@ -54,6 +55,19 @@ def _note(
         events[count, KEY], events[count, READ], events[count, START] = where + digest, read, start
         events[count, DELETES], events[count, INSERTS], events[count, SOURCE] = deletes, inserts, source
     return count + 1
+
+
+@subroutine
+def _room_to_left(
+    bases: Any, base: int, reference: Any, position: int, operation: int, size: int, most: int
+) -> int:
+    """How far an indel at `base` of the reads and `position` of the reference can move at no cost."""
+    for shift in range(most):
+        last = size - shift - 1
+        moved = reference[position + last] if operation == DELETED else bases[base + last]
+        if moved != reference[position - shift - 1]:
+            return shift
+    return most
 
 
 @kernel(_nrt=False)
@@ -72,26 +86,18 @@ def _walk(reads: Any, reference: Any, events: Any, aligned: Any, unclipped: Any)
                 after = operations[step + 1] if step + 2 < stop else ALIGNED
                 anchored = after in (INSERTED, DELETED) and operations[step + 2] == ALIGNED
                 if anchored:
-                    # The indel that follows takes over bases from the end of this block while that costs nothing.
                     size, end = lengths[step + 1], position + length
-                    anchored = size <= LONGEST_INDEL and 0 < end < len(reference) - size
-                    while anchored and shift < length:
-                        at = end - shift - 1
-                        moved = (
-                            reference[at + size] if after == DELETED else bases[base + at - position + size]
-                        )
-                        if moved != reference[at]:
-                            break
-                        shift += 1
-                        anchored = at > 0
+                    anchored = size <= _LONGEST_INDEL and length <= end < len(reference) - size
+                if anchored:
+                    shift = _room_to_left(bases, base + length, reference, end, after, size, length)
                     # In a repeat that the read starts in, the indel could be anywhere.
-                    anchored = anchored and (shift < length or position > reads.positions[read])
+                    anchored = shift < length or position > max(reads.positions[read], 0)
                     length -= shift
                 for at in range(max(position, 0), min(position + length, len(reference))):
                     source = base + at - position
-                    if bases[source] != reference[at] and reference[at] != N:
-                        if reads.qualities[source] >= LEAST_BASE_QUALITY + 33:
-                            count = _note(events, count, read, at, 1, 1, source, bases)
+                    differs = bases[source] != reference[at] and reference[at] != N
+                    if differs and reads.qualities[source] >= _LEAST_BASE_QUALITY + 33:
+                        count = _note(events, count, read, at, 1, 1, source, bases)
                 position, base = position + length, base + length
             elif operation in (INSERTED, DELETED, SKIPPED):
                 deletes, inserts = (0, length) if operation == INSERTED else (length, 0)

@@ -93,7 +93,7 @@ def gather_evidence(
     shares: NDArray[np.float64],
     samples: int,
 ) -> Evidence:
-    """The evidence at sites with equally many alleles. A read's likelihood for an allele is its best haplotype's.
+    """The evidence at sites with equally many alleles. A read gives an allele its best haplotype's weight.
 
     Parameters
     ----------

@@ -1,6 +1,6 @@
 """Joint genotyping: a sample's prior comes from the alleles of all the others.
 
-Allele frequencies have a Dirichlet prior, with weight 1 on the reference and the population's diversity on each
+Allele frequencies have a Dirichlet prior, with weight 1 on the reference and the diversity theta on each
 alternate allele. A lone diploid thus gets the neutral prior: theta for 0/1 and theta / 2 for 1/1.
 """
 
@@ -19,7 +19,7 @@ _PHRED = 10 / np.log(10)
 
 
 class Genotyped(NamedTuple):
-    """Indexed [site, sample]: the genotype's number in VCF order, and its quality. `site_qualities` is QUAL."""
+    """Indexed [site, sample]: the genotype's number in VCF order, and GQ. `site_qualities` is QUAL."""
 
     genotypes: NDArray[np.int64]
     qualities: NDArray[np.int64]
@@ -60,7 +60,7 @@ def genotype_jointly(
     ploidy: int,
     alleles: int,
 ) -> Genotyped:
-    """The most probable genotypes, from log10 likelihoods [site, sample, genotype] and each site's diversity."""
+    """The most probable genotypes, from log10 likelihoods [site, sample, genotype] and each site's theta."""
     copies = genotype_copies(ploidy, alleles)
     base_weights = np.where(np.arange(alleles) == 0, 1.0, diversities[:, None, None])
     likelihoods = likelihoods * np.log(10)

@@ -15,6 +15,8 @@ _MOST_DRAFTS = 512
 # How many haplotypes are taken on the word of one read, and of several. Each event gets one regardless.
 _MOST_FROM_ONE_READ, _MOST_FROM_SEVERAL = 8, 48
 _FLANK = 8
+# Near a read's end a mapper clips rather than open a gap, so no indel there is no sign of the reference.
+_INDEL_MARGIN = 10
 
 
 class Members(NamedTuple):
@@ -60,7 +62,9 @@ def _read_patterns(
                 if own < last and observed.events[own, KEY] == key:
                     carried[member] |= bit
                     covered[member] |= bit
-                start, end = regions.spans[event, 0], regions.spans[event, 1]
+                is_indel = regions.events[event, DELETES] != regions.events[event, INSERTS]
+                margin = _INDEL_MARGIN if is_indel else 0
+                start, end = regions.spans[event, 0] - margin, regions.spans[event, 1] + margin
                 if observed.aligned[read, 0] <= start and end <= observed.aligned[read, 1]:
                     covered[member] |= bit
 

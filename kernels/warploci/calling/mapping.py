@@ -33,7 +33,7 @@ class _InsertSizes(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    index: str
+    prefix: str
     read_group: str
     mates: list[Reads]
     insert_sizes: _InsertSizes | None
@@ -74,7 +74,7 @@ def _measure_inserts(index: minibwa.Index, mates: list[Reads]) -> _InsertSizes |
 
 def _map_batch(batch: _Batch) -> bytes:
     """The batch's SAM lines as one gzip member."""
-    index, first, second = _indexes[batch.index], batch.mates[0], batch.mates[-1]
+    index, first, second = _indexes[batch.prefix], batch.mates[0], batch.mates[-1]
     lines = []
     if len(batch.mates) == 1:
         for read in zip(*first, _map_singly(index, first.names, first.bases), strict=True):

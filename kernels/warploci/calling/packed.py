@@ -84,14 +84,14 @@ class PackedGroups(NamedTuple):
         return packed
 
 
-def _contiguous(array: NDArray, dtype: type) -> NDArray:
+def _contiguous(array: object, dtype: type) -> NDArray:
     # Read-only throughout, or Numba would compile again for each mix of writable arrays.
     view: NDArray = np.asarray(array).astype(dtype, order="C", casting="safe", copy=False).view()
     view.flags.writeable = False
     return view
 
 
-def starts_of(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
+def starts_of(lengths: NDArray) -> NDArray[np.int64]:
     """Where items of these lengths begin when laid end to end, and their total."""
     return np.cumulative_sum(lengths, dtype=np.int64, include_initial=True)
 

@@ -101,10 +101,11 @@ def upload_batch(batch: PackedGroups, device: Device) -> ResidentBatch:
     haplotypes = tasks[first, 3]
     heaviest_first = device.upload(warps[np.lexsort((-haplotypes, _SHAPE_ROWS[shape]))])
     bounds = warp_starts[::_WARP]
-    codes, starts = BASE_CODES.take(batch.haplotypes), batch.haplotype_starts.astype(np.int32)
+    base_codes, starts = device.upload(BASE_CODES), batch.haplotype_starts.astype(np.int32)
+    codes = base_codes.take(device.upload(batch.haplotypes))
     return ResidentBatch(
         {rows: heaviest_first[bounds[n] : bounds[n + 1]] for n, rows in enumerate(_ROW_CHOICES)},
-        [device.upload(array) for array in (tasks, batch.reads, codes, starts, BASE_CODES, ERROR_RATES)],
+        [device.upload(array) for array in (tasks, batch.reads, codes, starts, base_codes, ERROR_RATES)],
     )
 
 

@@ -25,7 +25,7 @@ _GAP_OPEN_IN_REPEAT = np.round(41 - np.exp(np.arange(_MOST_UNITS + 1) / (3 * np.
 
 @subroutine
 def _repeat_units(bases: Any, at: int, first: int, stop: int) -> int:
-    """The copies, on both sides, of the shortest unit that repeats from `at` on, or else of the base there."""
+    """The copies, on both sides, of the shortest unit that repeats from `at` on, or else of that base."""
     unit, ahead = 1, 1
     for size in range(1, min(_LONGEST_UNIT, (stop - at) // 2) + 1):
         run = 0

@@ -3,6 +3,7 @@
 Every choice here looks only a short way along the contig, so neighbouring windows agree where they overlap.
 """
 
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ MOST_EVENTS = 62  # a haplotype is a set of its region's events, in the bits of 
 _LEAST_READS = 2
 _LEAST_SHARE_OF_A_COPY = 0.2  # of the reads that one chromosome copy is expected to give
 _LEAST_POOLED_READS, _LEAST_POOLED_SHARE = 3, 0.05
-_MOST_ALTERNATES = 6
+_MOST_ALTERNATES, _MOST_GENOTYPES = 6, 1024
 _LONGEST_REPEAT = 150
 # Events share a region if their reaches touch. Reads are scored over twice the reach.
 _SNP_REACH, _INDEL_REACH = 8, 20
@@ -31,7 +32,7 @@ class Regions(NamedTuple):
     events
         One row of `Observed.events` for each candidate.
     spans
-        For each event, the reference bases that a read must cover to tell it apart: the whole repeat of an indel.
+        For each event, what a read must cover to tell it apart: for an indel, its whole repeat.
     cores, scored
         For each region, the span of its events, and the wider one that reads are cut to.
     """
@@ -76,7 +77,8 @@ def _candidates(
     chosen[event_numbers[runs[counts >= _LEAST_SHARE_OF_A_COPY / max(ploidy, 2) * depths]]] = True
 
     firsts, pooled = firsts[chosen], pooled[chosen]
-    kept = _best_of_each(site_of(keys[firsts]), pooled, _MOST_ALTERNATES)
+    most = sum(comb(ploidy + n, n) <= _MOST_GENOTYPES for n in range(1, _MOST_ALTERNATES + 1))
+    kept = _best_of_each(site_of(keys[firsts]), pooled, most)
     return events[firsts[kept]], pooled[kept]
 
 

@@ -48,8 +48,8 @@ def _narrowed(evidence: Evidence, sites: NDArray[np.intp], kept: NDArray[np.bool
 def _genotype_sites(
     evidence: Evidence, events: NDArray[np.int64], ploidy: int, min_quality: float
 ) -> Iterator[tuple[NDArray[np.int64], Call]]:
-    """The events and record of each site worth reporting, but for its place. `events` is [site, allele, column]."""
-    alleles, has_reads = events.shape[1] + 1, evidence.allele_depths.any(axis=2)
+    """The events and record, still unplaced, of each site to report. `events` is [site, allele, column]."""
+    alleles, has_reads = events.shape[1] + 1, evidence.allele_depths.sum(axis=2) > 0
     diversities = np.where(events[:, 0, DELETES] == events[:, 0, INSERTS], SNP_DIVERSITY, INDEL_DIVERSITY)
     genotyped = genotype_jointly(evidence.likelihoods, has_reads, diversities, ploidy, alleles)
     genotypes = np.where(has_reads[:, :, None], genotype_alleles(ploidy, alleles)[genotyped.genotypes], -1)

@@ -24,7 +24,7 @@ _OPERATIONS_TO_SPACES = bytes.maketrans(b"MIDNSHP=XB", b" " * 10)
 
 
 class AlignedReads(NamedTuple):
-    """Reads by sample. Read k has the bases base_starts[k]:base_starts[k + 1], and its operations likewise."""
+    """Reads by sample. Read k has the bases base_starts[k]:base_starts[k + 1]; operations likewise."""
 
     samples: NDArray[np.int64]
     positions: NDArray[np.int64]
@@ -85,7 +85,13 @@ def read_window(
         counts.append(len(found) // 5)
     positions, mapping_qualities, cigars, bases, qualities = (fields[n::5] for n in range(5))
     cigar_text = _bytes(cigars)
-    operations_at = np.flatnonzero(cigar_text > ord("9"))
+    letters_at = np.flatnonzero(cigar_text > ord("9"))
+    operations, firsts = _OPERATIONS[cigar_text[letters_at]], np.searchsorted(letters_at, _starts(cigars))
+    lengths = np.fromstring(cigar_text.tobytes().translate(_OPERATIONS_TO_SPACES), np.int64, sep=" ")
+    # Runs of = and X become one aligned block, as M would be.
+    is_new = np.diff(operations, prepend=-1, append=-1) != 0
+    is_new[firsts] = True
+    kept = np.flatnonzero(is_new)
     return AlignedReads(
         np.repeat([sample for sample, _ in files], counts),
         np.array(positions, np.int64) - start,
@@ -93,7 +99,7 @@ def read_window(
         _starts(bases),
         _bytes(bases),
         _bytes(qualities),
-        np.searchsorted(operations_at, _starts(cigars)),
-        _OPERATIONS[cigar_text[operations_at]],
-        np.fromstring(cigar_text.tobytes().translate(_OPERATIONS_TO_SPACES), np.int64, sep=" "),
+        np.searchsorted(kept, firsts),
+        operations[kept[:-1]],
+        np.add.reduceat(lengths, kept[:-1]),
     )

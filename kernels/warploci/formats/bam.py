@@ -65,7 +65,7 @@ def open_alignment(
 
 
 def index_alignment(path: StrPath, reference: StrPath, index: StrPath) -> None:
-    """Check a user's file and index it at `index`. An index beside it may be absent or stale, so it is not used."""
+    """Check a user's file and index it at `index`. An index beside it could be stale, so it is not used."""
     with (
         open_alignment(IndexedAlignment(path), reference, contig_lengths(reference)),
         atomic_path(index) as partial,

@@ -1,4 +1,4 @@
-"""The reference genome: a tidy, indexed copy of the user's FASTA, so that nothing is written beside theirs."""
+"""The reference genome: a tidy, indexed copy of the user's FASTA, so nothing is written beside theirs."""
 
 import re
 from collections.abc import Iterator

@@ -10,20 +10,22 @@ from numpy.typing import NDArray
 from warploci import __version__
 from warploci.formats.output import StrPath, atomic_path
 
-_FIELDS = [
-    ("INFO", "AC", "A", "Copies of each alternate allele in the called genotypes"),
-    ("INFO", "AN", "1", "Alleles in the called genotypes"),
-    ("INFO", "DP", "1", "Reads used, over all samples"),
-    ("FORMAT", "GT", "1", "Genotype"),
-    ("FORMAT", "AD", "R", "Reads that favour each allele"),
-    ("FORMAT", "DP", "1", "Reads used"),
-    ("FORMAT", "GQ", "1", "Phred-scaled probability that the genotype is wrong, under the cohort's prior"),
-    ("FORMAT", "PL", "G", "Phred-scaled genotype likelihoods, with no prior"),
-]
+_DEFINITIONS = """\
+##FILTER=<ID=PASS,Description="All filters passed">
+##INFO=<ID=AC,Number=A,Type=Integer,Description="Copies of each alternate allele in the called genotypes">
+##INFO=<ID=AN,Number=1,Type=Integer,Description="Alleles in the called genotypes">
+##INFO=<ID=DP,Number=1,Type=Integer,Description="Reads used, over all samples">
+##FORMAT=<ID=GT,Number=1,Type=String,Description="Genotype">
+##FORMAT=<ID=AD,Number=R,Type=Integer,Description="Reads that favour each allele">
+##FORMAT=<ID=DP,Number=1,Type=Integer,Description="Reads used">
+##FORMAT=<ID=GQ,Number=1,Type=Integer,Description="Phred-scaled posterior probability that GT is wrong">
+##FORMAT=<ID=PL,Number=G,Type=Integer,Description="Phred-scaled genotype likelihoods, with no prior">
+"""
+_COLUMNS = "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT"
 
 
 class Call(NamedTuple):
-    """One record. `position` counts from 0. Each array has a row a sample; a missing genotype's alleles are -1."""
+    """One record. `position` counts from 0. Arrays have a row a sample; a missing allele is -1."""
 
     position: int
     alleles: list[str]
@@ -39,37 +41,27 @@ def format_call(contig: str, call: Call) -> str:
     """The record's line."""
     ploidy, alleles = call.genotypes.shape[1], len(call.alleles)
     is_called = call.genotypes[:, 0] >= 0
-    called = f"{'/'.join(['%d'] * ploidy)}:{','.join(['%d'] * alleles)}:%d:%d:{','.join(['%d'] * call.likelihoods.shape[1])}"
+    copies, depths, likelihoods = (["%d"] * count for count in (ploidy, alleles, call.likelihoods.shape[1]))
+    called = f"{'/'.join(copies)}:{','.join(depths)}:%d:%d:{','.join(likelihoods)}"
     missing = f"{'/'.join('.' * ploidy)}:{','.join('0' * alleles)}:%d:.:."
     rows = np.column_stack(call[3:]).tolist()
     columns = [called % tuple(row) if row[0] >= 0 else missing % row[ploidy + alleles] for row in rows]
     counts = np.bincount(call.genotypes[is_called].ravel(), minlength=alleles).tolist()
     info = f"AC={','.join(map(str, counts[1:]))};AN={sum(counts)};DP={call.depths.sum()}"
-    site = f"{contig}\t{call.position + 1}\t.\t{call.alleles[0]}\t{','.join(call.alleles[1:])}\t{call.quality:.1f}"
-    return "\t".join([site, "PASS", info, "GT:AD:DP:GQ:PL", *columns]) + "\n"
+    site = [contig, str(call.position + 1), ".", call.alleles[0], ",".join(call.alleles[1:])]
+    return "\t".join([*site, f"{call.quality:.1f}", "PASS", info, "GT:AD:DP:GQ:PL", *columns]) + "\n"
 
 
 def _header(contigs: Mapping[str, int], samples: Sequence[str]) -> str:
-    lines = [
-        "##fileformat=VCFv4.2",
-        f"##source=warploci {__version__}",
-        '##FILTER=<ID=PASS,Description="All filters passed">',
-    ]
-    lines += [f"##contig=<ID={name},length={length}>" for name, length in contigs.items()]
-    lines += [
-        f'##{section}=<ID={name},Number={number},Type={"String" if name == "GT" else "Integer"},Description="{meaning}">'
-        for section, name, number, meaning in _FIELDS
-    ]
-    lines.append(
-        "\t".join(["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT", *samples])
-    )
-    return "\n".join(lines) + "\n"
+    lengths = "".join(f"##contig=<ID={name},length={length}>\n" for name, length in contigs.items())
+    columns = "\t".join([_COLUMNS, *samples])
+    return f"##fileformat=VCFv4.2\n##source=warploci {__version__}\n{lengths}{_DEFINITIONS}{columns}\n"
 
 
 def write_vcf(
     path: StrPath, contigs: Mapping[str, int], samples: Sequence[str], batches: Iterable[list[str]]
 ) -> int:
-    """Write batches of lines from `format_call` to `path` (.vcf.gz) and index it. Returns the number of records."""
+    """Write and index batches of lines from `format_call`. Returns the number of records."""
     records = 0
     with atomic_path(f"{path}.tbi") as index, atomic_path(path) as partial:
         with pysam.BGZFile(str(partial.absolute()), "wb", None) as file:

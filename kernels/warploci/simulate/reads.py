@@ -46,8 +46,12 @@ def _write_fastq(path: StrPath, bases: NDArray[np.uint8], rng: np.random.Generat
         b"@%x\n%b\n+\n%b\n" % (number, read.tobytes(), quality.tobytes())
         for number, (read, quality) in enumerate(zip(bases, qualities + 33, strict=True))
     )
-    # No name and no time in the header, so that a seed always gives the same bytes.
-    with atomic_path(path) as partial, partial.open("wb") as raw, gzip.GzipFile("", "wb", 9, raw, 0) as file:
+    with (
+        atomic_path(path) as partial,
+        partial.open("wb") as raw,
+        # No name and no time in the header, so that a seed always gives the same bytes.
+        gzip.GzipFile("", "wb", 9, raw, 0) if partial.suffix == ".gz" else raw as file,
+    ):
         file.write(b"".join(records))
 
 
@@ -60,7 +64,7 @@ def write_reads(
     seed: int,
     read_length: int = 100,
 ) -> None:
-    """Write one sample's reads as gzipped FASTQ, with substitution errors that match their qualities.
+    """Write one sample's reads as FASTQ (gzipped if named .gz), with errors that match their qualities.
 
     Parameters
     ----------

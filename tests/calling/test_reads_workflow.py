@@ -1,0 +1,123 @@
+import gzip
+import shutil
+
+import pysam
+import pytest
+
+from calling.scoring import compare, read_calls, read_genome, snps_and_indels, within
+from warploci.calling.caller import call_variants
+from warploci.simulate.reads import write_fasta
+
+pytestmark = pytest.mark.workflow
+CALLS = "results/variants/cohort.vcf.gz"
+
+
+def configure(folder, reference, rows, device="cpu", **options):
+    """A row is (sample, fastq1, fastq2, alignment)."""
+    lines = ["sample\tfastq1\tfastq2\talignment", *("\t".join(map(str, row)) for row in rows)]
+    (folder / "samples.tsv").write_text("\n".join(lines) + "\n")
+    return {"device": device, "reads": {"reference": str(reference), "samples": "samples.tsv", **options}}
+
+
+def paired(folder, sample):
+    return sample, folder / f"{sample}_R1.fastq.gz", folder / f"{sample}_R2.fastq.gz", ""
+
+
+def test_na12878_from_fastq(data, snakemake, tmp_path, device):
+    folder = data / "reads/na12878"
+    snakemake(tmp_path, configure(tmp_path, folder / "ref.fa", [paired(folder, "NA12878")], device))
+
+    genome = read_genome(folder / "ref.fa")
+    truth = read_calls(folder / "truth.vcf", genome, least_quality=0)
+    missed, false = compare(read_calls(tmp_path / CALLS, genome), truth, genome)
+    assert snps_and_indels(within(truth, folder / "confident.bed")) == (45, 4)
+    assert within(missed + false, folder / "confident.bed") == []
+    # Over the whole window, bcftools misses 2 SNPs and 4 indels.
+    missed_snps, missed_indels = snps_and_indels(missed)
+    assert missed_snps <= 2 and missed_indels <= 4
+    assert pysam.AlignmentFile(str(tmp_path / "results/reads/NA12878.bam")).mapped > 51_000
+
+
+def test_three_shallow_people_agree_with_bcftools(data, snakemake, tmp_path, device):
+    folder = data / "reads/1000g"
+    rows = [paired(folder, sample) for sample in ("HG00100", "HG00101", "HG00102")]
+    snakemake(tmp_path, configure(tmp_path, folder / "ref.fa", rows, device))
+
+    ours = {record.pos: record.samples for record in pysam.VariantFile(str(tmp_path / CALLS)).fetch("17")}
+    theirs = [record for record in pysam.VariantFile(str(folder / "bcftools.vcf")) if record.qual >= 20]
+    assert len(theirs) == 10 and len(ours) <= 11
+    for record in theirs:
+        for sample, call in ours[record.pos].items():
+            # One read cannot tell 0/1 from 1/1, so there the two priors decide.
+            assert call["GT"] == record.samples[sample]["GT"] or call["DP"] == 1
+
+
+def test_sparse_single_end_yeast(data, snakemake, tmp_path):
+    folder = data / "reads/yeast"
+    rows = [(sample, folder / f"{sample}.fastq.gz", "", "") for sample in "AB"]
+    snakemake(tmp_path, configure(tmp_path, folder / "genome.fa", rows))
+
+    reads = pysam.AlignmentFile(str(tmp_path / "results/reads/A.bam"))
+    assert sum(not read.is_supplementary for read in reads) == 25_000
+    ours = list(pysam.VariantFile(str(tmp_path / CALLS)))
+    theirs = {record.pos for record in pysam.VariantFile(str(folder / "bcftools.vcf"))}
+    assert len(ours) > 50 and sum(record.pos in theirs for record in ours) > 0.9 * len(ours)
+    without_reads = [call["GT"] for record in ours for call in record.samples.values() if not call["DP"]]
+    assert set(without_reads) == {(None, None)}
+
+
+def test_lanes_bam_and_cram_give_the_same_calls_and_inputs_are_left_alone(cohort, snakemake, tmp_path):
+    given = tmp_path / "my reads {1}"
+    given.mkdir()
+    (given / "genome.fa.gz").write_bytes(gzip.compress(cohort.reference.read_bytes().lower()))
+    for mate, path in enumerate(cohort.lanes["s0"], 1):
+        lines = path.read_text().splitlines(keepends=True)
+        (given / f"a{mate}.fq").write_text("".join(lines[:4000]))
+        (given / f"b{mate}.fq").write_text("".join(lines[4000:]))
+    shutil.copy(cohort.alignments["s1"][0], given / "s1.bam")
+    as_cram = ["-C", "-T", cohort.reference, "-o", given / "s2.cram", cohort.alignments["s2"][0]]
+    pysam.view(*map(str, as_cram), catch_stdout=False)
+    before = sorted(given.iterdir())
+    rows = [("s0", given / f"{lane}1.fq", given / f"{lane}2.fq", "") for lane in "ab"]
+    rows += [("s1", "", "", given / "s1.bam"), ("s2", "", "", given / "s2.cram")]
+    config = configure(tmp_path, given / "genome.fa.gz", rows)
+
+    snakemake(tmp_path, config)
+
+    call_variants(cohort.reference, cohort.alignments, tmp_path / "plain.vcf.gz", device="cpu")
+    assert (tmp_path / CALLS).read_bytes() == (tmp_path / "plain.vcf.gz").read_bytes()
+    assert sorted(given.iterdir()) == before
+    assert "Nothing to be done" in snakemake(tmp_path, config, "--dry-run")
+    for listed, ploidy in [(rows, 1), (rows[:-1], 2)]:
+        planned = snakemake(
+            tmp_path, configure(tmp_path, given / "genome.fa.gz", listed, ploidy=ploidy), "--dry-run"
+        )
+        assert "rule call_variants" in planned and "rule map_reads" not in planned
+
+
+def test_bad_reads_stop_the_run_and_leave_no_output(cohort, snakemake, tmp_path):
+    first, second = (path.read_bytes() for path in cohort.lanes["s0"])
+    (tmp_path / "cut.fq.gz").write_bytes(gzip.compress(first)[:-3000])
+    (tmp_path / "late.fq").write_bytes(second.split(b"\n", 4)[4])
+    write_fasta(tmp_path / "renamed.fa", {f"chr_{name}": bases for name, bases in cohort.genome.items()})
+    rows = [
+        ("cut", "cut.fq.gz", "", ""),
+        ("late", cohort.lanes["s0"][0], "late.fq", ""),
+        ("elsewhere", "", "", cohort.alignments["s0"][0]),
+    ]
+
+    printed = snakemake(tmp_path, configure(tmp_path, "renamed.fa", rows), "--keep-going", succeeds=False)
+
+    assert "cut.fq.gz: is truncated or damaged" in printed
+    assert "read 1: the mates are out of step" in printed
+    assert "contig names 'one', 'two' are not in the reference, which has 'chr_one', 'chr_two'" in printed
+    assert not [path for path in (tmp_path / "results/reads").rglob("*") if path.is_file()]
+    assert not (tmp_path / CALLS).exists()
+
+
+def test_a_bad_sheet_stops_the_run_before_any_job(cohort, snakemake, tmp_path):
+    printed = snakemake(
+        tmp_path, configure(tmp_path, cohort.reference, [("a", "gone.fq", "", "")]), succeeds=False
+    )
+    assert "samples.tsv, line 2, column 'fastq1': there is no file 'gone.fq'" in printed
+    assert "Traceback" not in printed and not (tmp_path / "results").exists()
