@@ -9,6 +9,7 @@ if "reads" in settings:
     REFERENCE = "results/reference/genome.fa"
     MAPPING_INDEX = "results/reference/minibwa"
     MAPPED = "results/reads/{sample}.bam"
+    MB_A_THREAD = 20  # small inputs take one core each, so that many run side by side
     OWN_INDEX = "results/reads/indexes/{sample}/{number}.index"
     # Each sample's (alignment, index) pairs: the files that the user gave, then the one mapped here.
     ALIGNMENTS = {
@@ -21,17 +22,9 @@ if "reads" in settings:
     }
     TARGETS.append(CALLS)
 
-    def threads_for(mb_a_thread, most):
-        """Small inputs take one core each, so that many of them run side by side."""
-        return lambda wildcards, input: min(most, 1 + int(input.size_mb / mb_a_thread))
-
-    def mapping_memory(wildcards, input, threads, attempt):
-        """The index and a sorting buffer a thread. The reads only stream through."""
-        return growing(1000 + 700 * threads + sum(input.size_files_mb[:2]))(wildcards, input, attempt)
-
     rule copy_reference:
         input:
-            lambda wildcards: settings["reads"]["reference"],
+            settings["reads"]["reference"],
         output:
             fasta=REFERENCE,
             fai=f"{REFERENCE}.fai",
@@ -61,7 +54,7 @@ if "reads" in settings:
             "logs/reads/build_mapping_index.time.tsv"
         conda:
             CPU_ENV
-        threads: threads_for(20, 8)
+        threads: lambda wildcards, input: min(8, 1 + int(input.size_mb / MB_A_THREAD))
         resources:
             mem_mb=growing(1000, 20),
             runtime=growing(10, 0.03),
@@ -85,9 +78,12 @@ if "reads" in settings:
             sample=SAMPLE_NAME,
         conda:
             CPU_ENV
-        threads: threads_for(20, 16)
+        threads: lambda wildcards, input: min(16, 1 + int(input.size_mb / MB_A_THREAD))
         resources:
-            mem_mb=mapping_memory,
+            # The index, and a sorting buffer a thread. The reads only stream through.
+            mem_mb=lambda wildcards, input, threads, attempt: growing(
+                1000 + 700 * threads + sum(input.size_files_mb[:2])
+            )(wildcards, input, attempt),
             runtime=growing(10, 0.02),
         params:
             lanes=lambda wildcards: SAMPLES[wildcards.sample].lanes,
@@ -121,9 +117,7 @@ if "reads" in settings:
 
     rule call_variants:
         input:
-            alignments=lambda wildcards: [
-                path for pairs in ALIGNMENTS.values() for pair in pairs for path in pair
-            ],
+            alignments=[path for pairs in ALIGNMENTS.values() for pair in pairs for path in pair],
             reference=REFERENCE,
             reference_index=f"{REFERENCE}.fai",
         output:
@@ -142,7 +136,7 @@ if "reads" in settings:
             gpu=GPUS,
             device=DEVICE,
         params:
-            alignments=lambda wildcards: ALIGNMENTS,
+            alignments=ALIGNMENTS,
             options={key: settings["reads"][key] for key in ("ploidy", "min_quality", "min_mapping_quality")},
             code=code_digest("warploci.calling.caller"),
         script:

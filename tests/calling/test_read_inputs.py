@@ -99,6 +99,7 @@ def test_sheet_with_lanes_and_paths_from_either_folder(write):
         ("sample,note\na,x", "no column 'fastq1' or 'alignment'"),
         ("sample,fastq1,fastq_2\na,1.fq,2.fq", "unknown column 'fastq_2'. Did you mean 'fastq2'"),
         ("sample,fastq1\na,3.fq", "line 2, column 'fastq1': there is no file '3.fq'"),
+        ("sample,fastq1\na,{1}.fq", "cannot take the braces"),
         ("sample,fastq1\n../a,1.fq", "cannot be a sample's name"),
         ("sample,fastq1\na,1.fq\nb,./1.fq", "line 3.*already listed on line 2"),
         ("sample,fastq1,fastq2\na,,2.fq", "'a' has fastq2"),

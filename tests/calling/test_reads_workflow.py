@@ -67,7 +67,7 @@ def test_sparse_single_end_yeast(data, snakemake, tmp_path):
 
 
 def test_lanes_bam_and_cram_give_the_same_calls_and_inputs_are_left_alone(cohort, snakemake, tmp_path):
-    given = tmp_path / "my reads {1}"
+    given = tmp_path / "Ann's reads (1)"
     given.mkdir()
     (given / "genome.fa.gz").write_bytes(gzip.compress(cohort.reference.read_bytes().lower()))
     for mate, path in enumerate(cohort.lanes["s0"], 1):

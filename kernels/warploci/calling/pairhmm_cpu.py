@@ -14,6 +14,7 @@ from warploci.calling.pairhmm_model import (
     ANY_BASE,
     BASE_CODES,
     ERROR_RATES,
+    LEAST_TRUSTED_SUM,
     LONGEST_FLOAT32_READ,
     START,
     finish_likelihood,
@@ -215,7 +216,9 @@ def _forward(batch: Any, codes: Any, queue: Any, indexes: Any, floats: Any, out:
                     haplotype = segments[segment, _HAPLOTYPE]
                     if haplotype >= 0:
                         total = np.float64(sums[segment * _LANES + lane])
-                        out[result + haplotype] = finish_likelihood(total, segments[segment, _END])
+                        out[result + haplotype] = finish_likelihood(
+                            total, segments[segment, _END], START, LEAST_TRUSTED_SUM
+                        )
                 lane_reads[lane] = -1
                 busy -= 1
         first_result += (read_stop - first_read) * count

@@ -9,6 +9,7 @@ from warploci.calling.packed import PackedGroups, starts_of
 from warploci.calling.pairhmm_model import (
     BASE_CODES,
     ERROR_RATES,
+    LEAST_TRUSTED_SUM,
     LONGEST_FLOAT32_READ,
     START,
     finish_likelihood,
@@ -16,19 +17,23 @@ from warploci.calling.pairhmm_model import (
     row_emissions,
     row_transitions,
 )
-from warploci.device.cuda import CudaKernel, blocks_for
+from warploci.device.cuda import CudaKernel, Variant, blocks_for
 from warploci.device.jit import kernel
-from warploci.device.select import Device
+from warploci.device.select import Device, download
 
 _ROW_CHOICES = (13, 16, 19, 20)
-_UNROLL = 4
-_THREADS, _WARP = 128, 32
+_WIDE_ROWS = 8
+_THREADS, _WARP, _CODES = 128, 32, 6
+_NARROW: dict[int, Variant] = {rows: {"REAL": "float", "ROWS": rows, "UNROLL": 4} for rows in _ROW_CHOICES}
+_WIDE: Variant = {"REAL": "double", "ROWS": _WIDE_ROWS, "UNROLL": 1}
+# Bytes, the value of row 0 and the least trusted sum.
+_RANGES = {"float": (4, START, LEAST_TRUSTED_SUM), "double": (8, 2.0**1000, 1e-280)}
 _FORWARD = CudaKernel(
     __file__,
     "pairhmm.cu",
     "forward",
     cells=[forward_cell, row_emissions, row_transitions, finish_likelihood],
-    variants=[{"ROWS": rows, "UNROLL": _UNROLL} for rows in _ROW_CHOICES],
+    variants=[*_NARROW.values(), _WIDE],
 )
 # A shape is rows a thread and threads a team.
 _SHAPE_ROWS = np.repeat(_ROW_CHOICES, _WARP)
@@ -61,26 +66,24 @@ def _sort_tasks(batch: Any, group_order: Any, result_starts: Any, next_of_shape:
                 tasks[task, 4] = result_starts[group] + (read - group_reads[group]) * haplotypes
 
 
+def _launch(variant: Variant, warps: Any, tasks: Any, inputs: list[Any], out: Any) -> None:
+    size, start, least_trusted = _RANGES[str(variant["REAL"])]
+    blocks = blocks_for(len(warps) * _WARP, _THREADS)
+    shared_bytes = _CODES * blocks_for(int(variant["ROWS"]), 4) * 4 * size * _THREADS
+    arguments = (warps, len(warps), tasks, *inputs, start, least_trusted, out)
+    _FORWARD.launch(blocks, _THREADS, *arguments, shared_bytes=shared_bytes, **variant)
+
+
 class ResidentBatch(NamedTuple):
     """A batch on the card: the warps for each choice of rows, and the kernel's other inputs."""
 
     warps: dict[int, Any]
+    tasks: Any
     inputs: list[Any]
 
     def launch(self, out: Any) -> None:
         for rows, warps in self.warps.items():
-            _FORWARD.launch(
-                blocks_for(len(warps) * _WARP, _THREADS),
-                _THREADS,
-                warps,
-                len(warps),
-                *self.inputs,
-                START,
-                out,
-                shared_bytes=6 * blocks_for(rows, 4) * 16 * _THREADS,
-                ROWS=rows,
-                UNROLL=_UNROLL,
-            )
+            _launch(_NARROW[rows], warps, self.tasks, self.inputs, out)
 
 
 def upload_batch(batch: PackedGroups, device: Device) -> ResidentBatch:
@@ -105,14 +108,34 @@ def upload_batch(batch: PackedGroups, device: Device) -> ResidentBatch:
     codes = base_codes.take(device.upload(batch.haplotypes))
     return ResidentBatch(
         {rows: heaviest_first[bounds[n] : bounds[n + 1]] for n, rows in enumerate(_ROW_CHOICES)},
-        [device.upload(array) for array in (tasks, batch.reads, codes, starts, base_codes, ERROR_RATES)],
+        device.upload(tasks),
+        [device.upload(array) for array in (batch.reads, codes, starts, base_codes, ERROR_RATES)],
     )
 
 
+def _redo_wider(batch: PackedGroups, inputs: list[Any], out: NDArray[np.float64], device: Device) -> None:
+    """Give a warp to each pair that float32 could not hold, if its read fits one in float64."""
+    pairs, result_starts = np.flatnonzero(~np.isfinite(out)), batch.result_starts()
+    groups = np.searchsorted(result_starts, pairs, "right") - 1
+    rows, columns = np.divmod(pairs - result_starts[groups], np.diff(batch.group_haplotype_starts)[groups])
+    reads, haplotypes = batch.group_read_starts[groups] + rows, batch.group_haplotype_starts[groups] + columns
+    lengths = batch.read_starts[reads + 1] - batch.read_starts[reads]
+    fit = np.flatnonzero(lengths <= _WIDE_ROWS * _WARP)
+    if not len(fit):
+        return
+    numbers, ones = np.arange(len(fit)), np.ones_like(fit)
+    tasks = np.stack([batch.read_starts[reads[fit]], lengths[fit], haplotypes[fit], ones, numbers], axis=1)
+    warps = np.stack([numbers, ones, -(-lengths[fit] // _WIDE_ROWS)], axis=1)
+    redone = device.xp.empty(len(fit))
+    _launch(_WIDE, device.upload(warps, np.int32), device.upload(tasks, np.int32), inputs, redone)
+    out[pairs[fit]] = download(redone)
+
+
 def forward_on_gpu(batch: PackedGroups, out: NDArray[np.float64], device: Device) -> None:
-    """Fill `out` with log10 likelihoods, which are not finite where float32 will not do."""
-    likelihoods = device.xp.full(len(out), np.nan)
-    upload_batch(batch, device).launch(likelihoods)
+    """Fill `out` with log10 likelihoods, which are not finite where rows must be rescaled."""
+    resident, likelihoods = upload_batch(batch, device), device.xp.full(len(out), np.nan)
+    resident.launch(likelihoods)
     staged = device.host_buffer(len(out), np.float64)
     likelihoods.get(out=staged)
     out[:] = staged
+    _redo_wider(batch, resident.inputs, out, device)

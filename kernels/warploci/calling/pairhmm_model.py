@@ -68,7 +68,7 @@ def row_transitions(is_last: Any, a: Any, d: Any, next_a: Any, next_d: Any, next
 
 
 @cell
-def finish_likelihood(total: Any, columns: Any) -> Any:
-    """log10 likelihood from a float32 sum, given as float64. It is not finite if it must be redone."""
-    trusted = where(total >= LEAST_TRUSTED_SUM, total, 0.0)
-    return log(trusted / (columns * START)) * 0.4342944819032518
+def finish_likelihood(total: Any, columns: Any, start: Any, least_trusted: Any) -> Any:
+    """The log10 likelihood, from float64 arguments. It is not finite if it must be redone wider."""
+    trusted = where(total >= least_trusted, total, 0.0)
+    return (log(trusted) - log(columns * start)) * 0.4342944819032518

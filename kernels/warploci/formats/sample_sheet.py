@@ -37,6 +37,8 @@ def _check_columns(table: Table) -> None:
 
 
 def _locate(table: Table, row: int, column: str, written: str) -> Path:
+    if "{" in written:
+        raise table.error(row, column, f"Snakemake cannot take the braces in {written!r}", "Rename the file.")
     for path in (Path(written).expanduser(), Path(table.header.path).parent / written):
         if path.is_file():
             return path
