@@ -1,4 +1,4 @@
-"""Bayesian trees from alignments, and similarity trees from the cohort's SNPs."""
+# Bayesian trees from alignments, and similarity trees from the cohort's SNPs.
 
 
 def check_tree(name, tree):

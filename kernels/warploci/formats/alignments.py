@@ -89,6 +89,16 @@ def _nexus(path: StrPath, text: str) -> Records:
     if len(matrices) != 1 or matrices[0].data_type not in ("dna", "rna", "nucleotide", "protein"):
         remedy = "Keep one DATA or CHARACTERS block, with a datatype of DNA, RNA or protein."
         raise InputError(path, "does not hold exactly one matrix of sequences", remedy)
+    # The parser takes a matrix that is cut short as it comes.
+    commands = re.sub(r"\[[^\]]*\]", "", text)
+    for word, found in (
+        ("ntax", len(matrices[0])),
+        ("nchar", min(map(len, matrices[0].values()), default=0)),
+    ):
+        promised = re.search(rf"\b{word}\s*=\s*(\d+)", commands, re.IGNORECASE)
+        if promised and int(promised[1]) != found:
+            problem = f"has {word}={promised[1]} in its NEXUS dimensions, but {found} in its matrix"
+            raise InputError(path, problem, "Check that the file is whole, and correct the dimensions.")
     # A set of states that has no letter of its own, such as {AW} in a protein, counts as missing.
     return [
         (taxon.label, "".join(state.symbol or "?" for state in sequence))

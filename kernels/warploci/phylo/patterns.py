@@ -10,6 +10,7 @@ from warploci.errors import InputError
 from warploci.formats.alignments import Alignment
 
 _NOT_A_CODE = 255
+_FEWEST_TO_TELL = 20  # A, C, G and T are amino acids too
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def likely_alphabet(alignment: Alignment) -> Alphabet | None:
     """DNA if nearly all the letters are bases, protein if some letter is no base code, and otherwise None."""
     seen = np.bincount(alignment.characters.ravel(), minlength=256)
     bases, letters = seen[list(b"ACGTU")].sum(), seen.sum() - seen[list(b"NX?-")].sum()
-    if bases > 0.9 * letters:
+    if bases > max(0.9 * letters, _FEWEST_TO_TELL):
         return DNA
     return PROTEIN if seen[list(b"EFILPQ")].any() else None
 

@@ -1,0 +1,58 @@
+import pandas as pd
+import pytest
+
+from phylo.pedigrees import sibships
+from warploci.formats.alignments import read_alignment
+
+pytestmark = pytest.mark.workflow
+
+
+def read_splits(folder):
+    return pd.read_table(folder / "splits.tsv", index_col="taxa")["probability"]
+
+
+def test_ef2_matches_mrbayes(tmp_path, data, device, snakemake):
+    alignment = data / "phylo/alignments/ef2_10.nex"
+    snakemake(tmp_path, {"device": device, "trees": {"ef2": {"alignment": str(alignment), "model": "LG+G4"}}})
+
+    folder, taxa = tmp_path / "results/trees/ef2", read_alignment(alignment).taxa
+    expected = pd.read_table(data / "phylo/posterior/ef2_10.splits.tsv", index_col="split")["p"]
+    expected.index = [
+        ",".join(n for n, mark in zip(taxa, split, strict=True) if mark == "*") for split in expected.index
+    ]
+    assert read_splits(folder).sub(expected, fill_value=0).abs().max() < 0.05
+    means = pd.read_table(folder / "parameters.tsv", index_col="parameter")["mean"]
+    # Four standard errors of MrBayes's own means.
+    assert means["TL"] == pytest.approx(3.131, abs=0.025)
+    assert means["alpha"] == pytest.approx(0.820, abs=0.012)
+    assert pd.read_table(folder / "convergence.tsv")["passed"].all()
+    assert list(pd.read_table(folder / "run2.p", skiprows=1)) == ["Gen", "lnLike", "lnPrior", "TL", "alpha"]
+
+
+def test_a_cohort_gives_a_labelled_similarity_tree(tmp_path, device, snakemake):
+    names, dosages = sibships(12, 5, 600, seed=2)
+    pd.DataFrame(dosages.T.astype(int), pd.Index(names, name="id")).add_prefix("m").to_csv(
+        tmp_path / "calls.csv"
+    )
+    tree = {"alignment": "genotypes", "generations": 5000, "runs": 3}
+    config = {"device": device, "genotypes": {"path": "calls.csv"}, "trees": {"cohort": tree}}
+    snakemake(tmp_path, config, "results/trees/cohort/consensus.nex")
+
+    folder = tmp_path / "results/trees/cohort"
+    assert "similarity tree" in (folder / "consensus.nex").read_text()
+    assert (folder / "run3.t").exists()
+    assert all(read_splits(folder)[",".join(names[start : start + 5])] > 0.5 for start in range(5, 60, 5))
+
+
+@pytest.mark.parametrize(
+    ("tree", "message"),
+    [
+        ({"sequences": "config.yaml"}, "unknown key 'sequences'"),
+        ({"alignment": "config.yaml", "model": "GRT+G4"}, "trees.t: Model 'GRT+G4'"),
+        ({"alignment": "config.yaml", "branch_prior": "exponential(-1)"}, "exponential(RATE)"),
+        ({"alignment": "genotypes"}, "needs a `genotypes` section"),
+    ],
+)
+def test_bad_settings_stop_the_run_before_any_job(tmp_path, snakemake, tree, message):
+    assert message in snakemake(tmp_path, {"trees": {"t": tree}}, succeeds=False)
+    assert not (tmp_path / "logs").exists()
