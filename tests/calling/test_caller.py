@@ -1,5 +1,6 @@
 import gzip
 import math
+import random
 from itertools import product
 
 import numpy as np
@@ -188,3 +189,32 @@ def test_a_posterior_matches_polyas_urn_given_the_other_samples(ploidy, alleles)
 
     assert called.genotypes[0].tolist() == [posterior.argmax(), *others]
     assert called.qualities[0, 0] == round(-10 * math.log10(1 - posterior.max() / posterior.sum()))
+
+
+@pytest.mark.parametrize("seed", range(70))
+def test_any_valid_alignments_give_sorted_records_that_match_the_reference(call_reads, seed):
+    rng = random.Random(seed)
+    contig = "".join(
+        rng.choice(["A", "C", "G", "T", "AAAAAA", "CACACA", "N"]) for _ in range(rng.randint(1, 120))
+    )
+
+    def read():
+        steps = [(rng.choice([1, 2, 5, 30]), rng.choice("MMMM=XIDNP")) for _ in range(rng.randint(0, 6))]
+        steps.insert(rng.randint(0, len(steps)), (rng.randint(1, 40), "M"))
+        steps = [(9, "S")] * rng.randint(0, 1) + steps + [(7, "S")] * rng.randint(0, 1)
+        start = position = rng.randrange(len(contig))
+        bases = ""
+        for length, step in steps:
+            if step in "M=":
+                bases += contig[position : position + length].ljust(length, "A")
+            elif step in "XIS":
+                bases += "".join(rng.choices("AACGTNR", k=length))
+            position += length * (step in "M=XDN")
+        return start, "".join(f"{length}{step}" for length, step in steps), bases
+
+    found = call_reads(contig, {name: [read() for _ in range(12)] * 4 for name in "ab"}, ploidy=1 + seed % 4)
+
+    assert [int(record[1]) for record in found] == sorted(int(record[1]) for record in found)
+    for _, position, _, ref, alternates, *_ in found:
+        assert contig[int(position) - 1 :].startswith(ref)
+        assert len({ref, *alternates.split(",")}) == 2 + alternates.count(",")

@@ -48,7 +48,10 @@ def assert_matches_textbook(groups, device):
 
 
 def uneven_groups():
-    return [random_group(seed, range(1 + seed, 70, 3), 1 + 2 * seed, 20 + 9 * seed) for seed in range(4)]
+    return [
+        random_group(seed, range(1 + seed, 70, 3), haplotypes, 40 - 9 * seed)
+        for seed, haplotypes in enumerate([1, 3, 6, 35])
+    ]
 
 
 def test_real_batches_match_gkl(data, device):

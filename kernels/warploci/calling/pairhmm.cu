@@ -1,4 +1,4 @@
-// The Pair-HMM in REAL arithmetic. A team of threads takes one read through all its haplotypes as a wavefront:
+// The Pair-HMM in REAL arithmetic. A team of threads takes one read through its haplotypes as a wavefront:
 // each thread keeps ROWS rows in registers and hands its last row to its neighbour.
 
 constexpr int THREADS = 128, QUADS = (ROWS + 3) / 4;

@@ -23,6 +23,7 @@ from warploci.device.select import Device, download
 
 _ROW_CHOICES = (13, 16, 19, 20)
 _WIDE_ROWS = 8
+_HAPLOTYPES_A_TASK = 8  # a launch lasts as long as its longest task
 _THREADS, _WARP, _CODES = 128, 32, 6
 _NARROW: dict[int, Variant] = {rows: {"REAL": "float", "ROWS": rows, "UNROLL": 4} for rows in _ROW_CHOICES}
 _WIDE: Variant = {"REAL": "double", "ROWS": _WIDE_ROWS, "UNROLL": 1}
@@ -52,18 +53,39 @@ _SHAPE_OF_LENGTH = _cheapest_shapes()
 
 
 @kernel(_nrt=False)
-def _sort_tasks(batch: Any, group_order: Any, result_starts: Any, next_of_shape: Any, tasks: Any) -> None:
-    _, read_starts, _, _, group_reads, group_haplotypes = batch
-    for group in group_order:
-        haplotypes = group_haplotypes[group + 1] - group_haplotypes[group]
+def _deal_tasks(batch: Any, parts: Any, next_of_shape: Any, tasks: Any) -> None:
+    """A counting sort by shape. With no room in `tasks`, it only counts."""
+    read_starts, group_reads = batch.read_starts, batch.group_read_starts
+    for part in range(len(parts)):
+        group, first_haplotype, haplotypes = parts[part, 0], parts[part, 1], parts[part, 2]
+        result, stride = parts[part, 3], parts[part, 4]
         for read in range(group_reads[group], group_reads[group + 1]):
             length = read_starts[read + 1] - read_starts[read]
             if length <= LONGEST_FLOAT32_READ:
                 task = next_of_shape[_SHAPE_OF_LENGTH[length]]
                 next_of_shape[_SHAPE_OF_LENGTH[length]] += 1
-                tasks[task, 0], tasks[task, 1] = read_starts[read], length
-                tasks[task, 2], tasks[task, 3] = group_haplotypes[group], haplotypes
-                tasks[task, 4] = result_starts[group] + (read - group_reads[group]) * haplotypes
+                if len(tasks):
+                    tasks[task, 0], tasks[task, 1] = read_starts[read], length
+                    tasks[task, 2], tasks[task, 3], tasks[task, 4] = first_haplotype, haplotypes, result
+            result += stride
+
+
+def _parts(batch: PackedGroups) -> NDArray[np.int64]:
+    """Each group's haplotypes, a few at a time, with the most columns first.
+
+    A row is (group, first haplotype, haplotypes, first result, results a read).
+    """
+    sizes = np.diff(batch.group_haplotype_starts)
+    counts = -(-sizes // _HAPLOTYPES_A_TASK)
+    groups = np.repeat(np.arange(len(sizes)), counts)
+    skipped = (np.arange(len(groups)) - starts_of(counts)[groups]) * _HAPLOTYPES_A_TASK
+    first, taken = (
+        batch.group_haplotype_starts[groups] + skipped,
+        np.minimum(sizes[groups] - skipped, _HAPLOTYPES_A_TASK),
+    )
+    columns = batch.haplotype_starts[first + taken] - batch.haplotype_starts[first]
+    parts = np.stack([groups, first, taken, batch.result_starts()[groups] + skipped, sizes[groups]], axis=1)
+    return parts[np.lexsort((-columns, -taken))]
 
 
 def _launch(variant: Variant, warps: Any, tasks: Any, inputs: list[Any], out: Any) -> None:
@@ -88,15 +110,13 @@ class ResidentBatch(NamedTuple):
 
 def upload_batch(batch: PackedGroups, device: Device) -> ResidentBatch:
     """Sort the reads so that those of a warp have one shape and about as many columns to pass."""
-    lengths = np.diff(batch.read_starts)
-    shapes = _SHAPE_OF_LENGTH[lengths[lengths <= LONGEST_FLOAT32_READ]]
-    task_starts = starts_of(np.bincount(shapes, minlength=len(_SHAPE_ROWS)))
-    columns = np.diff(batch.haplotype_starts[batch.group_haplotype_starts])
-    group_order = np.lexsort((-columns, -np.diff(batch.group_haplotype_starts)))
-    tasks = np.empty((len(shapes), 5), np.int32)
-    _sort_tasks(batch, group_order, batch.result_starts(), task_starts.copy(), tasks)
+    parts, task_counts = _parts(batch), np.zeros(len(_SHAPE_ROWS), np.int64)
+    _deal_tasks(batch, parts, task_counts, np.empty((0, 5), np.int32))
+    task_starts = starts_of(task_counts)
+    tasks = np.empty((task_starts[-1], 5), np.int32)
+    _deal_tasks(batch, parts, task_starts.copy(), tasks)
 
-    warp_counts = -(-np.diff(task_starts) // _TEAMS_A_WARP)
+    warp_counts = -(-task_counts // _TEAMS_A_WARP)
     warp_starts, shape = starts_of(warp_counts), np.repeat(np.arange(len(warp_counts)), warp_counts)
     first = task_starts[shape] + (np.arange(len(shape)) - warp_starts[shape]) * _TEAMS_A_WARP[shape]
     taken = np.minimum(_TEAMS_A_WARP[shape], task_starts[shape + 1] - first)

@@ -55,9 +55,10 @@ def _fetch(file: pysam.AlignmentFile, contig: str, start: int, stop: int, least_
         raise InputError(path, "has no index", "Make one with `samtools index`.")
     try:
         for read in file.fetch(contig, start, stop):
-            if not read.flag & _UNUSED and read.mapping_quality >= least_quality:
+            # A read of one base says nothing, and pysam 0.24 garbles its quality.
+            if not read.flag & _UNUSED and read.mapping_quality >= least_quality and read.query_length != 1:
                 fields += _FIELDS(read)
-    except OSError as error:
+    except (OSError, UnicodeDecodeError) as error:
         remedy = f"A CRAM file needs the very reference that it was written with. {CUT_SHORT}"
         raise InputError(
             path, f"cannot be decoded ({error})", remedy if file.is_cram else CUT_SHORT, place
