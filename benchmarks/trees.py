@@ -68,11 +68,12 @@ def sampler_rate(path, model, device, pool, seconds):
 
 def mrbayes_rate(program, path, model, generations, folder):
     alignment, (kind, settings) = read_alignment(path), MRBAYES_MODELS[model]
+    taxa, sites = alignment.characters.shape
     rows = "\n".join(f"t{n} {row.tobytes().decode()}" for n, row in enumerate(alignment.characters))
 
     def seconds(count):
         (folder / "run.nex").write_text(
-            f"#NEXUS\nbegin data; dimensions ntax={len(alignment.taxa)} nchar={alignment.characters.shape[1]};\n"
+            f"#NEXUS\nbegin data; dimensions ntax={taxa} nchar={sites};\n"
             f"format datatype={kind} gap=- missing=?;\nmatrix\n{rows}\n;\nend;\n"
             f"begin mrbayes; set autoclose=yes nowarn=yes seed=1 swapseed=1; {settings}\n"
             f"mcmc nruns=1 nchains=4 ngen={count} samplefreq={count} printfreq={count}; quit; end;\n"

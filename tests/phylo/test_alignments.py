@@ -14,7 +14,7 @@ LAYOUTS = {
     "relaxed": " 3 12\nHomo_sapie\tACGTAC-TACGT\nPan ACGTRC GTACGA\nGorilla ACCTACGT?CGT\n",
     "strict": "3 12\nHomo_sapieACGTAC-TACGT\nPan       ACGTRCGTACGA\nGorilla   ACCTACGT?CGT\n",
     "interleaved": "3 12\nHomo_sapie ACGTAC\nPan ACGTRC\nGorilla ACCTAC\n\n-TACGT\nGTACGA\nGT?CGT\n",
-    "strict interleaved": "3 12 I\nHomo_sapieACGTAC\nPan       ACGTRC\nGorilla   ACCTAC\n-TACGT\nGTACGA\nGT?CGT\n",
+    "strict blocks": "3 12 I\nHomo_sapieACGTAC\nPan       ACGTRC\nGorilla   ACCTAC\n-TACGT\nGTACGA\nGT?CGT\n",
     "wrapped": "3 12\nHomo_sapie ACGTAC\n-TACGT\nPan ACGTRC\nGTACGA\nGorilla\nACCTACGT?CGT\n",
     "nexus": """#nexus
         begin data; dimensions ntax=3 nchar=12; format datatype=dna interleave gap=- missing=? matchchar=.;

@@ -68,7 +68,7 @@ def test_random_data_match_the_textbook(likelihood, device, seed):
 
 
 def test_a_category_that_trails_beyond_the_range_of_float32_can_still_win(likelihood, device):
-    """The fast category leads through the variable taxa, and the slow one overtakes it in the constant ones."""
+    """The fast category leads through the variable taxa, and the slow one wins in the constant ones."""
     letters = "ACGT" * 15 + "A" * 540
     sequences = {f"t{n}": letter for n, letter in enumerate(letters)}
     newick = "(" * 599 + "t0:0.2" + "".join(f",t{n}:0.2):0.2" for n in range(1, 600)) + ";"

@@ -108,7 +108,7 @@ def test_no_data_gives_the_default_priors(tmp_path):
 
 
 def test_heated_chains_sample_a_posterior_that_is_known_exactly(tmp_path):
-    """Averaged over an exponential branch, a transition matrix is known, so each quartet's evidence is too."""
+    """With two sites and independent branches, each quartet's evidence is a product of small matrices."""
     sequences = {"a": "AC", "b": "AC", "c": "GC", "d": "GT"}
     write_phylip(tmp_path / "data.phy", sequences)
     nodes, weights = np.polynomial.laguerre.laggauss(30)
@@ -212,6 +212,14 @@ def test_genotype_likelihood_is_that_of_two_alleles_given_both_homozygotes():
     assert 1 <= calls.shape[1] <= 3
     expected = (logs[np.ravel_multi_index(calls, [3] * 4)] - np.log(observable)).sum()
     assert posterior.traces["lnLike"][0, -1] == pytest.approx(expected, abs=1e-4)
+
+
+def test_three_samples_make_a_tree(tmp_path):
+    problem = similarity_problem(Genotypes.from_array([[0, 2, 1], [2, 1, 0]]))
+    posterior = sample_posterior(problem, generations=1000, device="cpu")
+    assert np.isfinite(posterior.traces["lnLike"]).all()
+    write_posterior(posterior, tmp_path)
+    assert (tmp_path / "splits.tsv").read_text() == "taxa\tprobability\n"
 
 
 def test_families_are_clades():

@@ -1,5 +1,6 @@
 """Reading aligned sequences: FASTA, PHYLIP (strict or relaxed, sequential or interleaved) and NEXUS."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from warploci.errors import InputError, some
 from warploci.formats.nexus import read_with_dendropy
 from warploci.formats.output import StrPath
 from warploci.formats.text import open_text
+
+logger = logging.getLogger(__name__)
 
 Records = list[tuple[str, str]]
 _STRICT_NAME_WIDTH = 10
@@ -99,6 +102,10 @@ def _nexus(path: StrPath, text: str) -> Records:
         if promised and int(promised[1]) != found:
             problem = f"has {word}={promised[1]} in its NEXUS dimensions, but {found} in its matrix"
             raise InputError(path, problem, "Check that the file is whole, and correct the dimensions.")
+    if unused := re.findall(r"\bbegin\s+(mrbayes|sets|assumptions)\b", commands, re.IGNORECASE):
+        logger.warning(
+            "%s: its blocks %s are not used. All sites get the one model given.", path, some(unused)
+        )
     # A set of states that has no letter of its own, such as {AW} in a protein, counts as missing.
     return [
         (taxon.label, "".join(state.symbol or "?" for state in sequence))
@@ -115,13 +122,14 @@ def _records(path: StrPath, text: str) -> Records:
     if header := re.fullmatch(r"([1-9]\d*)\s+(\d+)[\sIiSs]*", first_line):
         return _phylip(path, [line for line in rest.split("\n") if line.strip()], *map(int, header.groups()))
     remedy = "FASTA starts with '>', NEXUS with '#NEXUS', and PHYLIP with the numbers of sequences and sites."
-    raise InputError(path, f"is not an alignment: it starts with {first_line[:30]!r}", remedy)
+    found = f"starts with {first_line[:30]!r}" if text else "is empty"
+    raise InputError(path, f"is not an alignment: it {found}", remedy)
 
 
 def read_alignment(path: StrPath) -> Alignment:
     """The format is recognised from the content, which may be compressed."""
     with open_text(path) as file:
-        records = _records(path, file.read().lstrip())
+        records = _records(path, file.read().replace("\N{NO-BREAK SPACE}", " ").lstrip())
     taxa, lengths = [name for name, _ in records], Counter(len(sequence) for _, sequence in records)
     if repeated := [name for name, count in Counter(taxa).items() if count > 1 or not name]:
         raise InputError(

@@ -1,6 +1,7 @@
 // The GPU schedule of the pruning likelihood. The macros name the layout that layout.py describes.
 
 constexpr int TILE = 32, TABLE_SIZE = STATES * CODES, SPECTRUM_SIZE = (VECTORS + 2 * STATES) * CODES;
+constexpr int TABLE_LOADS = (TABLE_SIZE / 4 + TILE - 1) / TILE;
 
 // A block fills one category of a stale table at a time, a thread one entry. Grid: jobs, categories, chains.
 extern "C" __global__ void fill_tables(const int* __restrict__ plans, const double* __restrict__ lengths,
@@ -67,24 +68,37 @@ extern "C" __global__ void __launch_bounds__(512) follow_plans(
             ((long long)blockIdx.x * categories + category) * (STATES + 1) * TILE + lane,
         patterns, table_stride, message_stride};
     float4* own = staged + category * TABLE_SIZE / 4;
-    float left[STATES], right[STATES];
+    float left[STATES], right[STATES], sent[STATES] = {}, sent_exponent = 0;
 
+    // Steps wait on memory, not arithmetic. So each reads the next one's row ahead, and takes the message that
+    // the last one sent from registers. A plan has spare rows after its last step.
     const int steps = plan[STEP_COUNT];
-    for (int number = 0; number < steps; number++) {
-        const int* step = plan + (FIRST_STEP + number) * PLAN_COLUMNS;
-        const float4* table = (const float4*)(sources.tables + step[TABLE] * table_stride);
-        float* out = sources.messages + step[TARGET] * message_stride;
-        float exponent = sources.read(step[LEFT], left) + sources.read(step[RIGHT], right);
+    const int* row = plan + FIRST_STEP * PLAN_COLUMNS;
+    int4 next = {row[TARGET], row[TABLE], row[LEFT], row[RIGHT]};
+    for (int number = 0, last_target = message_count; number < steps; number++) {
+        const int4 step = next;
+        row += PLAN_COLUMNS;
+        next = {row[TARGET], row[TABLE], row[LEFT], row[RIGHT]};
+        const float4* table = (const float4*)(sources.tables + step.y * table_stride);
+        float* out = sources.messages + step.x * message_stride;
+        float4 fetched[TABLE_LOADS];
+#pragma unroll
+        for (int n = 0; n < TABLE_LOADS; n++) fetched[n] = table[min(n * TILE + lane, TABLE_SIZE / 4 - 1)];
+        const bool continues = step.z == last_target || step.w == last_target;
+        float exponent = sources.read(step.z == last_target ? step.w : step.z, right);
+        if (!continues) sent_exponent = sources.read(step.w, sent);
+        exponent += sent_exponent;
+        last_target = step.x;
         __syncwarp();
 #pragma unroll
-        for (int first = 0; first < TABLE_SIZE / 4; first += TILE)
-            if (first + lane < TABLE_SIZE / 4) own[first + lane] = table[first + lane];
+        for (int n = 0; n < TABLE_LOADS; n++)
+            if (n * TILE + lane < TABLE_SIZE / 4) own[n * TILE + lane] = fetched[n];
         __syncwarp();
         float peak = 0, factor;
 #pragma unroll
-        for (int j = 0; j < STATES; j++) join(left[j], right[j], peak, left[j], peak);
+        for (int j = 0; j < STATES; j++) join(sent[j], right[j], peak, left[j], peak);
         rescale(peak, exponent, factor, exponent);
-        out[STATES * TILE] = exponent;
+        out[STATES * TILE] = sent_exponent = exponent;
 #pragma unroll
         for (int i = 0; i < STATES; i++) {
             float total = 0;
@@ -94,7 +108,7 @@ extern "C" __global__ void __launch_bounds__(512) follow_plans(
                 total = add_term(p.y, left[j + 1], add_term(p.x, left[j], total));
                 total = add_term(p.w, left[j + 3], add_term(p.z, left[j + 2], total));
             }
-            out[i * TILE] = total * factor;
+            out[i * TILE] = sent[i] = total * factor;
         }
     }
     if (!plan[WANTS_ROOT]) return;

@@ -18,7 +18,8 @@ from warploci.phylo.state import Chains, Samples, Target
 from warploci.phylo.tree import new_routes, new_trees
 
 _HEATING = 0.1  # rung i raises the likelihood to the power 1 / (1 + 0.1 i)
-_FIRST_LENGTH = 0.02
+# Where only variable sites are seen, a short tree may be ruled out.
+_FIRST_LENGTH, _FIRST_CONDITIONED_LENGTH = 0.02, 0.2
 _WAKING_SECONDS = 1e-4  # what it costs to hand work to a thread
 
 
@@ -95,7 +96,7 @@ class Sampler:
 
     def _start(self, generator: np.random.Generator, taxa: int) -> None:
         chains, work = self.chains, self.engine.work
-        work.lengths[:] = _FIRST_LENGTH
+        work.lengths[:] = _FIRST_CONDITIONED_LENGTH if self.target.conditioned_sites else _FIRST_LENGTH
         for number, tree in enumerate(chains.trees):
             add_stepwise(
                 tree, generator.permutation(taxa), chains.routes[0], chains.state_sets[0], chains.costs[0]
