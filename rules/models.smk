@@ -1,6 +1,6 @@
-"""Variance components, BLUEs and BLUPs."""
-
-MODEL_TABLES = {table: f"results/models/{{name}}/{table}.tsv" for table in ("components", "fixed", "random", "fit")}
+MODEL_TABLES = {
+    table: f"results/models/{{name}}/{table}.tsv" for table in ("components", "fixed", "random", "fit")
+}
 
 
 def check_model(name, model):

@@ -1,6 +1,7 @@
 """Dense Cholesky factors, by LAPACK or cuSOLVER."""
 
 import importlib
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,11 @@ def mirror_upper(matrix: NDArray) -> NDArray:
         matrix[panel, panel] = np.triu(matrix[panel, panel]) + np.triu(matrix[panel, panel], 1).T
         matrix[below, panel] = matrix[panel, below].T
     return matrix
+
+
+def column_products(left: Any, right: Any, device: Device) -> Any:
+    """The diagonal of left' right."""
+    return (left * right).sum(axis=0) if device.is_gpu else np.einsum("ij,ij->j", left, right)
 
 
 class Cholesky:
@@ -48,9 +54,18 @@ class Cholesky:
         """The matrix's inverse times `right`."""
         return self.half_solve(self.half_solve(right), transposed=True)
 
+    @cached_property
+    def _lower_inverse(self) -> Any:
+        if self._device.is_gpu or not self._lower.size:
+            return self.half_solve(self._device.xp.eye(len(self._lower)))
+        return lapack.dtrtri(self._lower, lower=True)[0]
+
+    def inverse_diagonal(self) -> Any:
+        """For half the work of the whole inverse."""
+        return column_products(self._lower_inverse, self._lower_inverse, self._device)
+
     def inverse(self) -> Any:
         """The whole inverse."""
         if self._device.is_gpu or not self._lower.size:
-            root = self.half_solve(self._device.xp.eye(len(self._lower)))
-            return root.T @ root
-        return mirror_upper(lapack.dpotri(self._lower, lower=True)[0].T)
+            return self._lower_inverse.T @ self._lower_inverse
+        return mirror_upper(lapack.dlauum(self._lower_inverse, lower=True)[0].T)

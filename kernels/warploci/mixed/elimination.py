@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 # This many equations are solved densely in less time than it takes to load the sparse kernels.
-SMALL_SYSTEM = 1000
+SMALL_SYSTEM = 800
 # BLAS does about 25 operations in the time of one sparse update, whose count is the degree squared.
 _SPARSE_DEGREE_SHARE = 1 / 5
 # A round of ordering costs this many dense operations for each entry that is left.

@@ -13,9 +13,10 @@ from warploci.errors import some
 from warploci.mixed.equations import Equations, Layout
 from warploci.mixed.errors import ModelError
 from warploci.mixed.fixed import FixedBasis
-from warploci.mixed.model import RESIDUAL, Component, Form
+from warploci.mixed.model import RESIDUAL, Component, Form, record_weights
 from warploci.mixed.record_space import RecordSpace
 from warploci.mixed.reml import maximise
+from warploci.mixed.start import lone_start
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 _CONFOUNDED = 1e-6
 # Rotating a related level makes it cost the equations as much as this many records cost the dense form.
 _RELATED_LEVEL_COST = 1.7
+_WORTH_A_START = 1000  # records
 _FLOPS, _FACTORINGS = 4e10, 8
 
 
@@ -95,7 +97,7 @@ class Model:
 
     def form(self, device: Device) -> Form:
         """The model's matrices on `device`."""
-        matrices = 7 if self.layout else 3 + 2 * len(self.components)
+        matrices = 7 if self.layout else 4 + 2 * len(self.components)
         needed, free = 8 * matrices * self._dense_size**2, device.free_bytes()
         if needed > free:
             problem = (
@@ -109,16 +111,20 @@ class Model:
         return Equations(self.layout, device)
 
     def fit(self, form: Form, response: NDArray, start: NDArray | None = None) -> Fit:
-        """Fit one trait by REML. `start` gives the variances' relative sizes, and by default equal shares."""
+        """Fit one trait by REML. `start` gives the variances' relative sizes."""
         ordinary, residuals = self.basis.regress(response)
         unit = np.linalg.norm(residuals) / np.sqrt(form.degrees_of_freedom)
         if unit <= 1e-13 * np.abs(response).max():
             problem = "the trait does not vary once the fixed effects are fitted"
             raise ModelError(problem, "Check that it is not constant or a copy of a covariate.")
+        # A GPU factors faster than the host could find this start.
+        slow = isinstance(form, RecordSpace) and not form.device.is_gpu and self.records >= _WORTH_A_START
+        if start is None and slow and len(self.components) == 1:
+            start = lone_start(self.basis, self.components[0], residuals)
         optimum = maximise(form, residuals / unit, start)
         effects, spread = optimum.factored.effects(residuals / unit), unit * np.sqrt(optimum.scale)
 
-        weights = np.array([*(each.mean_diagonal() for each in self.components), 1.0])
+        weights = record_weights(self.components)
         total = weights @ optimum.variances
         proportions, positive = weights * optimum.variances / total, optimum.variances > 0
         slopes = (np.eye(len(weights)) - proportions[:, None]) * weights / total  # the delta method

@@ -16,12 +16,14 @@ from scipy import sparse
 
 from warploci.device.cholesky import Cholesky, mirror_upper
 from warploci.device.select import Device, download
-from warploci.mixed.elimination import plan_elimination
-from warploci.mixed.errors import ModelError
-from warploci.mixed.model import Component, Effects, complete_products
+from warploci.mixed import absorption
+from warploci.mixed.elimination import Elimination, plan_elimination
+from warploci.mixed.model import Component, Effects, complete_products, not_semidefinite, record_weights
 
 # Traces are differences that lose as many digits as a variance is small: this leaves seven.
 _LEAST_VARIANCE = 1e-9
+# Effects as many as the records may leave the residual no degrees of freedom, and its trace loses twice that.
+_LEAST_SATURATED_RESIDUAL = 1e-6
 # Relative to the mean eigenvalue: what float32 rounding makes of a zero, and what rounding cannot explain.
 _ZERO_EIGENVALUE, _NEGATIVE_EIGENVALUE = 1e-9, -1e-3
 _DIFFERENCE_STEP = 1e-5
@@ -54,9 +56,16 @@ def _square_root(component: Component, device: Device) -> Any:
     cross = device.upload(component.relationship[:, recorded])
     values, vectors = xp.linalg.eigh(cross[device.upload(recorded)])
     if float(values[0]) < _NEGATIVE_EIGENVALUE * float(values.mean()):
-        problem = f"the matrix of {component.name!r} has the negative eigenvalue {float(values[0]):.3g}"
-        raise ModelError(problem, "Give a positive semidefinite relationship matrix.")
+        raise not_semidefinite([component])
     return cross @ (vectors / xp.sqrt(xp.where(values > _ZERO_EIGENVALUE * values.mean(), values, np.inf)))
+
+
+def _kernels(plan: Elimination) -> Any:
+    if absorption.suits(plan):
+        return absorption
+    from warploci.mixed import sparse_kernels  # late, as it loads Numba
+
+    return sparse_kernels
 
 
 class Equations:
@@ -66,6 +75,7 @@ class Equations:
         self.layout, self.components, self.device = layout, layout.components, device
         plan, products = layout.plan, layout.products
         self.degrees_of_freedom = layout.coefficients.shape[0] - len(layout.fixed_places)
+        self.kernels = _kernels(plan)
         self.pivots = products.diagonal()[: plan.head]
         self.tail = products[plan.head :, plan.head :].toarray()
         above = sparse.triu(products[: plan.head], 1, format="coo")
@@ -74,15 +84,14 @@ class Equations:
         wanted = above.row.astype(np.int64) * size + above.col
         self.lower[np.searchsorted(columns * size + plan.rows, wanted)] = above.data
         self.roots, self._rotations = {}, []
-        for k, (component, places) in enumerate(zip(self.components, layout.places, strict=True)):
+        for k, component in enumerate(self.components):
             if component.relationship is not None:
                 self.roots[k] = _square_root(component, device)
                 self._rotations.append((self.span(k), self.roots[k][device.upload(component.recorded())]))
-        weights = [
-            component.mean_diagonal() * layout.coefficients.shape[0] / len(places)
-            for component, places in zip(self.components, layout.places, strict=True)
-        ]
-        self.least_variances = _LEAST_VARIANCE / np.append(weights, 1)
+        per_level = [layout.coefficients.shape[0] / len(places) for places in layout.places]
+        self.least_variances = _LEAST_VARIANCE / record_weights(self.components) / np.append(per_level, 1)
+        if len(plan.order) >= layout.coefficients.shape[0]:
+            self.least_variances[-1] = _LEAST_SATURATED_RESIDUAL
 
     def span(self, k: int) -> slice:
         """Where a component with a relationship is in the tail."""
@@ -100,13 +109,6 @@ class Equations:
         return _Factored(self, variances)
 
 
-def _kernels() -> Any:
-    """Imported late, so that small systems never wait for Numba."""
-    from warploci.mixed import sparse_kernels
-
-    return sparse_kernels
-
-
 class _Factored:
     def __init__(self, form: Equations, variances: NDArray) -> None:
         self._form, self._variances, self._device = form, variances, form.device
@@ -118,7 +120,7 @@ class _Factored:
         self._pivots, tail = form.pivots + shrinkage[: plan.head], form.tail.copy()
         self._factor = plan.starts, plan.rows, form.lower.copy()
         if plan.head:
-            _kernels().eliminate(*self._factor, self._pivots, tail)
+            form.kernels.eliminate(*self._factor, self._pivots, tail)
             mirror_upper(tail)
         if not (self._pivots > 0).all():
             raise np.linalg.LinAlgError("the equations are not positive definite")
@@ -136,12 +138,12 @@ class _Factored:
         """The effects, and the tail's part of them as independent effects."""
         solution, form, head = np.ascontiguousarray(right), self._form, self._head
         if head:
-            _kernels().substitute(*self._factor, solution, False)
+            form.kernels.substitute(*self._factor, solution, False)
             solution[:head] /= self._pivots[:, None]
         independent = self._tail.solve(form.rotated(self._device.upload(solution[head:])))
         solution[head:] = download(form.rotated(independent, back=True))
         if head:
-            _kernels().substitute(*self._factor, solution, True)
+            form.kernels.substitute(*self._factor, solution, True)
         return solution, independent
 
     def project(self, vectors: NDArray) -> NDArray:
@@ -159,7 +161,7 @@ class _Factored:
         if self._head:
             tail = form.rotated(form.rotated(self._tail_inverse, back=True).T, back=True).T
             on_host = np.ascontiguousarray(download(tail))
-            _kernels().invert(*self._factor, self._pivots, on_host, np.zeros_like(form.lower), diagonal)
+            diagonal = form.kernels.inverse_diagonal(*self._factor, self._pivots, on_host)
         return np.append(diagonal, download(self._tail_inverse.diagonal()))
 
     def traces(self) -> NDArray[np.float64]:

@@ -12,6 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from warploci.errors import some
+from warploci.mixed.errors import ModelError
+
 RESIDUAL = "residual"
 
 
@@ -33,6 +36,11 @@ class Component:
         """The levels that act on some record."""
         return np.flatnonzero(np.bincount(self.coefficients.indices))
 
+    def record_levels(self) -> NDArray | None:
+        """Each record's level, if Z does nothing but pick one."""
+        z = self.coefficients
+        return z.indices if (np.diff(z.indptr) == 1).all() and (z.data == 1).all() else None
+
     def mean_diagonal(self) -> float:
         """What a unit of variance adds to a record's. With a relationship, about the records' mean."""
         size = self.coefficients.shape[0]
@@ -41,6 +49,21 @@ class Component:
         shared = (self.coefficients.T @ self.coefficients).tocoo()
         trace = shared.data @ self.relationship[shared.row, shared.col]
         return float((trace - self.times(np.ones(size)).mean()) / size)
+
+
+def record_weights(components: Sequence[Component]) -> NDArray[np.float64]:
+    """What turns variances, the residual's last, into parts of a record's variance."""
+    weights = np.array([*(each.mean_diagonal() for each in components), 1.0])
+    if weights.min() <= 0:
+        raise not_semidefinite(components)
+    return weights
+
+
+def not_semidefinite(components: Sequence[Component]) -> ModelError:
+    names = some(each.name for each in components if each.relationship is not None)
+    return ModelError(
+        f"the matrix of {names} has negative eigenvalues", "Give one that is positive semidefinite."
+    )
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from warploci.device.cholesky import Cholesky
+from warploci.device.cholesky import Cholesky, column_products
 from warploci.device.select import Device, download
 from warploci.mixed.model import Component, Effects, complete_products
 
 # A stored relationship matrix has float32 rounding, which V must outweigh to stay positive definite.
 _LEAST_RESIDUAL = 1e-6
+# The degrees of freedom that a component must take, for its traces to be found by subtraction.
+_LEAST_SPENT = 0.01
 
 
 def _covariance(component: Component) -> NDArray:
     """Z K Z'."""
-    z = component.coefficients
-    return (z @ z.T).toarray() if component.relationship is None else z @ (z @ component.relationship).T
+    z, related, levels = component.coefficients, component.relationship, component.record_levels()
+    if related is None:
+        return (z @ z.T).toarray()
+    return z @ (z @ related).T if levels is None else related[np.ix_(levels, levels)]
 
 
 class RecordSpace:
@@ -60,15 +64,25 @@ class _Factored:
         projection -= self._absorbed.T @ self._absorbed
         return projection
 
+    @cached_property
+    def _projection_diagonal(self) -> Any:
+        absorbed = column_products(self._absorbed, self._absorbed, self._device)
+        return self._covariance.inverse_diagonal() - absorbed
+
     def traces(self) -> NDArray[np.float64]:
+        of_residual = float(self._projection_diagonal.sum())
+        # tr(P V) is the degrees of freedom, which gives a lone component's trace without forming P.
+        spent = self._form.degrees_of_freedom - self._variances[-1] * of_residual
+        if len(self._form.matrices) == 1 and spent > _LEAST_SPENT:
+            return np.array([spent / self._variances[0], of_residual])
         traces = [self._projection.ravel() @ matrix.ravel() for matrix in self._form.matrices]
-        return np.array([float(trace) for trace in (*traces, self._projection.trace())])
+        return np.array([float(trace) for trace in (*traces, of_residual)])
 
     def trace_products(self) -> NDArray[np.float64]:
         traces, matrices = self.traces(), self._form.matrices
         # Each component but the residual costs a matrix product, except the one that is left out.
         shares = (self._variances * traces)[:-1]
-        left_out = int(shares.argmax()) if shares.max(initial=0) > 1e-3 else len(matrices)
+        left_out = int(shares.argmax()) if shares.max(initial=0) > _LEAST_SPENT else len(matrices)
         factors = {k: self._projection @ matrix for k, matrix in enumerate(matrices) if k != left_out}
         if left_out < len(matrices):
             factors[len(matrices)] = self._projection
@@ -83,15 +97,25 @@ class _Factored:
         fixed = self._normal.half_solve(self._absorbed @ self._device.upload(response), transposed=True)
         projected, random, error_variances = self.project(response), [], []
         for component, variance in zip(self._form.components, self._variances[:-1], strict=True):
-            z, related = component.coefficients, component.relationship
-            cross = z.toarray() if related is None else z @ related
-            prior = 1.0 if related is None else related.diagonal()
-            random.append(variance * (projected @ cross))
-            error_variances.append(variance * prior - variance**2 * self._quadratic_forms(cross))
+            totals, related = component.coefficients.T @ projected, component.relationship
+            random.append(variance * (totals if related is None else related @ totals))
+            error_variances.append(self._error_variances(component, variance))
         return Effects(download(fixed), download(self._normal.inverse()), random, error_variances)
 
-    def _quadratic_forms(self, columns: NDArray) -> NDArray:
-        """The diagonal of columns' P columns, for half the work of multiplying by P."""
-        right = self._device.upload(columns)
-        whitened, absorbed = self._covariance.half_solve(right), self._absorbed @ right
-        return download((whitened * whitened).sum(axis=0) - (absorbed * absorbed).sum(axis=0))
+    def _error_variances(self, component: Component, variance: float) -> NDArray:
+        """The diagonal of G - G Z' P Z G, where G is variance * K."""
+        z, related, levels = component.coefficients, component.relationship, component.record_levels()
+        errors = variance * (np.ones(z.shape[1]) if related is None else related.diagonal())
+        rest = np.arange(z.shape[1])
+        if len(self._form.components) == 1 and levels is not None:
+            errors[levels], rest = self._lone_error_variances(), np.setdiff1d(rest, levels)
+        cross = self._device.upload(z[:, rest].toarray() if related is None else z @ related[:, rest])
+        for sign, part in ((-1, self._covariance.half_solve(cross)), (1, self._absorbed @ cross)):
+            errors[rest] += sign * variance**2 * download(column_products(part, part, self._device))
+        return errors
+
+    def _lone_error_variances(self) -> NDArray:
+        """For each record's level. With one component, Z G Z' is V less the residual, so V cancels P."""
+        residual, spread = float(self._variances[-1]), self._normal.half_solve(self._form.fixed.T)
+        from_fixed = column_products(spread, spread - 2 * residual * self._absorbed, self._device)
+        return download(residual - residual**2 * self._projection_diagonal + from_fixed)

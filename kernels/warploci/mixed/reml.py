@@ -1,24 +1,28 @@
 """Average-information REML (Gilmour, Thompson and Cullis 1995), for any form of the linear algebra."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from warploci.errors import some
 from warploci.mixed.errors import ModelError
-from warploci.mixed.model import RESIDUAL, Factored, Form
+from warploci.mixed.model import RESIDUAL, Factored, Form, not_semidefinite, record_weights
 
 logger = logging.getLogger(__name__)
 
 MOST_STEPS = 100
-# The next step's squared length in standard errors: estimates are within 1e-5 of one of the optimum.
-_CONVERGED = 1e-10
+# The next step's size at which to stop: in standard errors, or else relative to each variance.
+_CONVERGED = 1e-5
 # Average information converges linearly. Where that is slow, exact curvature repays its cost.
 _STEPS_BEFORE_NEWTON = 8
 # Steps from above overshoot, so a variance falls at most this far at once, until it is a small share.
 _DEEPEST_FALL, _SMALL_SHARE = 0.05, 1e-3
+# The log likelihood that a residual of zero would still gain. Each exactly repeated record adds a half.
+_UNBOUNDED = 0.1
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,18 @@ class Optimum:
     scale: float
 
 
+def _normalised(variances: NDArray, weights: NDArray, least: NDArray) -> NDArray:
+    """Scaled to a total of 1, of which `least` are shares. What is barely above those is taken as on them."""
+    variances = variances / (variances @ weights)
+    return np.where(variances > 1.01 * least, variances, least)
+
+
 class _Point:
     """The likelihood at some variances, with the response rescaled to suit them, which costs nothing."""
 
-    def __init__(self, form: Form, variances: NDArray, response: NDArray) -> None:
-        self.variances, self.factored, freedom = variances, form.factor(variances), form.degrees_of_freedom
+    def __init__(self, form: Form, response: NDArray, weights: NDArray, variances: NDArray) -> None:
+        self.variances = _normalised(variances, weights, form.least_variances)
+        self.factored, freedom = form.factor(self.variances), form.degrees_of_freedom
         projected = self.factored.project(response[:, None])[:, 0]
         self.scale = float(response @ projected) / freedom
         if not self.scale > 0:
@@ -95,13 +106,12 @@ def _not_converged(form: Form, stuck: NDArray[np.bool_], why: str) -> ModelError
 
 def maximise(form: Form, response: NDArray, start: NDArray | None = None) -> Optimum:
     """REML variances of a response whose own variance is near 1. `start` gives their relative sizes."""
-    weights = np.array([*(each.mean_diagonal() for each in form.components), 1.0])
-    least, start = form.least_variances, 1 / weights if start is None else start
+    weights = record_weights(form.components)
+    least, point_at = form.least_variances, partial(_Point, form, response, weights)
     try:
-        point = _Point(form, np.maximum(start / (start @ weights), least), response)
+        point = point_at(1 / weights if start is None else start)
     except np.linalg.LinAlgError:
-        problem = "the covariance of the records is not positive definite"
-        raise ModelError(problem, "Give a positive semidefinite relationship matrix.") from None
+        raise not_semidefinite(form.components) from None
     for steps in range(MOST_STEPS):
         variances = point.variances
         logger.debug("REML step %d: -2 log L %.8f, shares %s", steps, point.criterion, variances * weights)
@@ -116,21 +126,28 @@ def maximise(form: Form, response: NDArray, start: NDArray | None = None) -> Opt
             information = newton if _is_definite(newton) else information
         lowest = np.maximum(np.where(variances * weights > _SMALL_SHARE, _DEEPEST_FALL * variances, 0), least)
         step = _bounded_step(gradient, information, lowest - variances)
-        target = np.where(step > lowest - variances, variances + step, lowest)
-        if gradient @ step < _CONVERGED and (target > least)[free].all():
+        target = _normalised(variances + step, weights, least)
+        step = target - variances
+        settled = step @ information @ step < _CONVERGED**2 or (np.abs(step) <= _CONVERGED * variances).all()
+        if settled and (target > least)[free].all():
+            if not free[-1] and -gradient[-1] * least[-1] > _UNBOUNDED:
+                problem = f"the terms explain the records exactly, or to {least[-1]:g} of their variance"
+                raise ModelError(problem, "Check for duplicated records, or means copied to each record.")
             return _finish(form, point, average, steps)
         # The criterion is a sum over records of differences that the residual divides.
-        worst = point.criterion + 1e-13 * len(response) * (variances @ weights) / variances[-1]
+        worst = point.criterion + 1e-13 * len(response) / variances[-1]
         del point  # its matrices make room for the next
-        point = _search(form, response, variances, target, worst)
+        point = _search(form, point_at, variances, target, worst)  # noqa: F841
     raise _not_converged(form, step != 0, f"it was still moving after {MOST_STEPS} steps")
 
 
-def _search(form: Form, response: NDArray, variances: NDArray, target: NDArray, worst: float) -> _Point:
+def _search(
+    form: Form, point_at: Callable[[NDArray], _Point], variances: NDArray, target: NDArray, worst: float
+) -> _Point:
     """The first point, halving the way back from `target`, whose criterion is no worse."""
     for _ in range(30):
         try:
-            if (point := _Point(form, target, response)).criterion <= worst:
+            if (point := point_at(target)).criterion <= worst:
                 return point
         except np.linalg.LinAlgError:
             logger.debug("V is not positive definite at %s", target)

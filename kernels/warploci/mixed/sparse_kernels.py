@@ -55,17 +55,12 @@ def substitute(starts: NDArray, rows: NDArray, lower: NDArray, vectors: NDArray,
 
 
 @kernel
-def invert(
-    starts: NDArray,
-    rows: NDArray,
-    lower: NDArray,
-    pivots: NDArray,
-    tail_inverse: NDArray,
-    entries: NDArray,
-    diagonal: NDArray,
-) -> None:
-    """The inverse on the factor's pattern, into zeroed `entries` and `diagonal` (Takahashi's recurrence)."""
+def inverse_diagonal(
+    starts: NDArray, rows: NDArray, lower: NDArray, pivots: NDArray, tail_inverse: NDArray
+) -> NDArray:
+    """The head's part, from the inverse's `entries` on the factor's pattern (Takahashi's recurrence)."""
     head = len(pivots)
+    entries, diagonal = np.zeros(len(lower)), np.zeros(head)
     for j in range(head - 1, -1, -1):
         end = starts[j + 1]
         diagonal[j] = 1 / pivots[j]
@@ -85,3 +80,4 @@ def invert(
                     entries[b] -= entries[at - 1] * multiplier
             entries[a] -= total
             diagonal[j] -= multiplier * entries[a]
+    return diagonal
