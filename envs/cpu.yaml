@@ -18,7 +18,8 @@ dependencies:
   - pip
   - pip:
       - cyvcf2>=0.31
+      - dendropy>=5
       - isal>=1.7
       - minibwa>=0.1.7
-      - pysam>=0.23
+      - pysam>=0.24
       - xopen>=2

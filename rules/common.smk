@@ -54,3 +54,16 @@ def require(section, place):
 def phenotype_files(wildcards):
     paths = settings["phenotypes"]["path"]
     return [paths] if isinstance(paths, str) else paths
+
+
+def check_for_gpu():
+    """Jobs check too, but only after all that comes before them. Elsewhere they may have a card, or CuPy, that we lack."""
+    if DEVICE == "gpu" and not workflow.non_local_exec and not workflow.deployment_settings.deployment_method:
+        from warploci.device.select import require_card
+
+        with plain_errors():
+            require_card()
+
+
+onstart:
+    check_for_gpu()

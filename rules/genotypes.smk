@@ -1,3 +1,5 @@
+# From a genotype file, or the cohort's own calls, to the checked cohort and its relationships.
+
 if "genotypes" in settings:
     genotypes = settings["genotypes"]
     if "path" not in genotypes:

@@ -1,1 +1,73 @@
+# One job for each test of a scan, and one that corrects their hits together.
 
+
+include: "scans_settings.smk"
+
+
+for scan_name, scan in settings.get("scans", {}).items():
+    require("genotypes", f"scans.{scan_name}")
+    require("phenotypes", f"scans.{scan_name}")
+    TARGETS.append(f"results/scans/{scan_name}/hits.tsv.gz")
+    with plain_errors():
+        require_columns(phenotype_files(None), scan_columns(scan))
+
+    for test in scan["tests"]:
+        with plain_errors():
+            test_settings = settings_of_test(test, scan_name, settings, CONFIG_FILE)
+        tables = trait_tables(f"results/scans/{scan_name}/{test}", listed_traits(scan))
+        TARGETS += tables if isinstance(tables, list) else [str(tables)]
+
+        rule:
+            name:
+                f"scan_{scan_name}_{test}"
+            input:
+                cohort=COHORT,
+                calls=STORED_GENOTYPES,
+                phenotypes=phenotype_files,
+                markers=scan.get("markers", []),
+                grm_markers=settings["genotypes"].get("grm_markers", []) if "grm" in test_settings else [],
+                pca="results/genotypes/pca.tsv" if scan["pcs"] else [],
+            output:
+                tables=tables,
+                hits=f"results/scans/{scan_name}/parts/{test}.arrow",
+            log:
+                f"logs/scans/{scan_name}/{test}.log",
+            benchmark:
+                f"logs/scans/{scan_name}/{test}.time.tsv"
+            conda:
+                DEVICE_ENV
+            threads: 16
+            resources:
+                mem_mb=growing(8000, 0.1),
+                runtime=growing(60, 1 if test == "epistasis" else 0.02),
+                gpu=GPUS,
+                device=DEVICE,
+            params:
+                test=test,
+                phenotypes=settings["phenotypes"],
+                settings=test_settings,
+                code=code_digest("warploci.scan.stage"),
+            script:
+                "../scripts/scan.py"
+
+
+rule scan_hits:
+    input:
+        lambda wildcards: expand("results/scans/{{name}}/parts/{test}.arrow", test=settings["scans"][wildcards.name]["tests"]),
+    output:
+        "results/scans/{name}/hits.tsv.gz",
+    log:
+        "logs/scans/{name}/hits.log",
+    benchmark:
+        "logs/scans/{name}/hits.time.tsv"
+    conda:
+        CPU_ENV
+    threads: 1
+    resources:
+        mem_mb=growing(1000, 20),
+        runtime=growing(10),
+    params:
+        max_rows=lambda wildcards: settings["scans"][wildcards.name]["max_rows"],
+        code=code_digest("warploci.scan.hits"),
+    script:
+        "../scripts/scan_hits.py"

@@ -6,9 +6,28 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Loaded on first use, so that a job imports only the stage that it runs.
-_HOMES = {
-    "InputError": "errors",
+_EXPORTS = {
+    "calling.caller": ["call_variants"],
+    "calling.likelihoods": ["read_likelihoods", "packed_read_likelihoods"],
+    "calling.mapping": ["build_index", "map_reads"],
+    "calling.packed": ["PackedGroups", "pack_groups"],
+    "errors": ["WarplociError", "InputError", "DeviceError"],
+    "formats.genotype_files": ["read_genotypes"],
+    "formats.genotypes": ["Genotypes"],
+    "formats.reference": ["copy_reference"],
+    "genotypes.hardy_weinberg": ["hardy_weinberg"],
+    "genotypes.kinship": ["related_pairs"],
+    "genotypes.pca": ["principal_components"],
+    "genotypes.pruning": ["prune_by_ld"],
+    "genotypes.qc": ["quality_control"],
+    "genotypes.relationship": ["relationship_matrix"],
+    "phylo.analysis": ["infer_tree"],
+    "phylo.likelihood": ["tree_log_likelihood"],
+    "phylo.outputs": ["write_posterior"],
+    "project": ["snakefile"],
+    "scan.api": ["scan_markers"],
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)
 
 

@@ -100,7 +100,7 @@ def test_any_subset_reads_back(samples, seed):
 def test_relationship_matrix(device, kind, missing_rate, fractional):
     genotypes = cohort(270, 500, missing_rate, fractional)
     found = relationship_matrix(genotypes, kind, device=device)
-    # Scaled weights are rounded to 29 bits.
+    # Scaled weights are rounded to 30 bits.
     np.testing.assert_allclose(
         found,
         textbook_relationship(genotypes.dosages(), kind),

@@ -74,7 +74,7 @@ class Device:
             self.xp.cuda.get_current_stream().synchronize()
 
     def own_stream(self) -> AbstractContextManager[Any]:
-        """Bind the calling thread to the card and give it a stream, so that its copies overlap others' kernels."""
+        """Bind this thread to the card, with a stream of its own so that copies overlap kernels."""
         if not self.is_gpu:
             return nullcontext()
         self.xp.cuda.Device(self.card).use()
@@ -100,6 +100,12 @@ def find_cards() -> tuple[int, str]:
         return importlib.import_module("cupy").cuda.runtime.getDeviceCount(), "CUDA sees no card."
     except (ImportError, RuntimeError) as error:
         return 0, f"CUDA does not start ({error}). Check the NVIDIA driver with nvidia-smi."
+
+
+def require_card() -> None:
+    cards, why_none = find_cards()
+    if not cards:
+        raise DeviceError(f"The device is 'gpu', but {why_none} Or set the device to 'auto' or 'cpu'.")
 
 
 @cache
@@ -153,8 +159,8 @@ def use(
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     threads = threads or available_threads()
-    if device == "gpu" and not find_cards()[0]:
-        raise DeviceError(f"The device is 'gpu', but {find_cards()[1]} Or set the device to 'auto' or 'cpu'.")
+    if device == "gpu":
+        require_card()
     on_gpu = device == "gpu" or (
         device == "auto" and cpu_seconds / threads > _GPU_START_SECONDS and find_cards()[0]
     )

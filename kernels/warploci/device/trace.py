@@ -20,6 +20,12 @@ class Symbol:
     def __init__(self, name: str, lines: list[str]) -> None:
         self.name, self.lines = name, lines
 
+    def __getitem__(self, index: int) -> "Symbol":
+        """A tuple in Python is an array in CUDA."""
+        return emit(f"{{0}}[{index}]", self)
+
+    __iter__ = None  # its length is not known
+
     def __bool__(self) -> bool:
         raise TypeError("a cell cannot branch on a value: use where()")
 

@@ -23,7 +23,7 @@ def address_of(context: Any, builder: Any, array_type: Any, array: Any, index: A
 
 
 def _convert(context: Any, builder: Any, value: Any, source: Lanes, target: Lanes) -> Any:
-    if source == target:
+    if context.get_value_type(source) == context.get_value_type(target):
         return value
     old, new = source.dtype, target.dtype
     if isinstance(old, types.Float) and isinstance(new, types.Float):

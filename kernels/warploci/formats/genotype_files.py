@@ -1,21 +1,18 @@
 """Opening genotypes in whichever format their file name says."""
 
-import logging
 import tempfile
 import weakref
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from warploci.errors import InputError, some
+from warploci.errors import InputError
 from warploci.formats.cohort import save_cohort, spool
 from warploci.formats.genotype_table import read_genotype_table
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.output import StrPath
 from warploci.formats.plink import read_plink
 from warploci.formats.text import open_text
-
-logger = logging.getLogger(__name__)
 
 _VCF = (".vcf", ".vcf.gz", ".vcf.bgz", ".bcf")
 
@@ -66,15 +63,4 @@ def only_listed(genotypes: Genotypes, path: StrPath | None) -> Genotypes:
         return genotypes
     with open_text(path) as file:
         names = {word.strip('"') for word in file.read().replace(",", " ").split()}
-    listed = genotypes.markers["marker"].isin(names).to_numpy(bool)
-    if not listed.any():
-        problem = f"names none of the markers of {genotypes.source} that passed quality control"
-        raise InputError(
-            path, problem, f"List names such as {some(genotypes.markers['marker'][:3])}, one a line."
-        )
-    absent = sorted(names.difference(genotypes.markers["marker"][listed]))
-    if absent:
-        logger.warning(
-            "%d names in %s are unknown or failed quality control: %s", len(absent), path, some(absent)
-        )
-    return genotypes.subset(markers=listed)
+    return genotypes.named(names, path)

@@ -1,7 +1,8 @@
 """`Genotypes`: markers by samples, streamed from wherever they are stored."""
 
+import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,9 +12,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from warploci.errors import InputError
+from warploci.errors import InputError, some
 from warploci.formats.packing import are_hard_calls, fill_padding, pack, padded_width, unpack
 from warploci.formats.text import CUT_SHORT
+
+logger = logging.getLogger(__name__)
 
 MARKER_COLUMNS = ("marker", "chromosome", "position", "effect_allele", "other_allele")
 UNPLACED = "0"  # the chromosome of a marker that has none
@@ -163,6 +166,18 @@ class Genotypes:
             markers=table,
             rows=self.rows[markers],
         )
+
+    def named(self, names: Collection[str], source: object) -> "Genotypes":
+        """The markers that `source` names, in their own order."""
+        listed = self.markers["marker"].isin(names).to_numpy(bool)
+        if not listed.any():
+            problem = f"names none of the markers of {self.source} that passed quality control"
+            raise InputError(source, problem, f"List names such as {some(self.markers['marker'][:3])}.")
+        if absent := sorted(set(names).difference(self.markers["marker"][listed])):
+            logger.warning(
+                "%s: %d names are unknown or failed quality control: %s", source, len(absent), some(absent)
+            )
+        return self.subset(markers=listed)
 
     def read(self, markers: slice | NDArray[np.intp], allocate: Callable[..., NDArray] = np.empty) -> NDArray:
         """Rows in their stored form: packed and padded (see `packing`) if `hard_calls`, else float32."""

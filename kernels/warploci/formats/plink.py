@@ -7,6 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from warploci.device.pipeline import map_batches
+from warploci.device.select import Device, available_threads
 from warploci.errors import InputError
 from warploci.formats.genotypes import FileStore, Genotypes, marker_table
 from warploci.formats.output import StrPath, atomic_path
@@ -90,5 +92,8 @@ def write_plink(path: StrPath, genotypes: Genotypes) -> None:
         fam = "".join(f"{sample}\t{sample}\t0\t0\t0\t-9\n" for sample in genotypes.samples)
         bed.with_suffix(".fam").write_text(fam, encoding="utf-8")
         file.write(_MAGIC)
-        for start in range(0, count, 4096):
-            file.write(genotypes.read(slice(start, start + 4096))[:, : file_width(samples)].tobytes())
+        starts, device = range(0, count, 1024), Device(available_threads())
+        for rows in map_batches(
+            lambda start: genotypes.read(slice(start, start + 1024)), starts, device, label="Writing"
+        ):
+            file.write(rows[:, : file_width(samples)].tobytes())

@@ -2,9 +2,10 @@
 
 import csv
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 
 from warploci.errors import InputError, some, suggest
@@ -26,11 +27,15 @@ class Header:
     names: list[str]
     separator: str
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: n for n, name in enumerate(self.names)}
+
     def find(self, *names: str) -> int | None:
         """The index of the first of `names` that is a column. Letter case counts only to break a tie."""
         for name in names:
-            if name in self.names:
-                return self.names.index(name)
+            if name in self._places:
+                return self._places[name]
             alike = [n for n, column in enumerate(self.names) if column.lower() == name.lower()]
             if len(alike) == 1:
                 return alike[0]
@@ -136,3 +141,14 @@ def open_table(path: StrPath, expected: Collection[str] = ()) -> Iterator[tuple[
             )
         header = Header(str(path), names, separator)
         yield header, _checked(header, chain(first_rows, rows), header_line)
+
+
+def require_columns(paths: Sequence[StrPath], names: Collection[str]) -> None:
+    """Check from their headers alone that some tables have these columns between them."""
+    headers = []
+    for path in paths:
+        with open_table(path, names) as (header, _):
+            headers.append(header)
+    for name in names:
+        if all(header.find(name) is None for header in headers):
+            Header(" and ".join(map(str, paths)), [each for h in headers for each in h.names], "").index(name)

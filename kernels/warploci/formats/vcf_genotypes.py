@@ -1,6 +1,8 @@
 """Genotypes from a VCF or BCF file, a marker for each alternate allele."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import cyvcf2
@@ -15,7 +17,19 @@ from warploci.formats.text import CUT_SHORT, read_errors
 
 _BATCH_CALLS = 1 << 22
 _MISSING, _PAST_PLOIDY = -1, -2  # in cyvcf2's arrays of alleles
+_BGZF_END = bytes.fromhex(
+    "1f8b08040000000000ff0600424302001b0003000000000000000000"
+)  # SAM specification, 4.1.2
 _NOT_ALLELES = ("*", "<*>", "<NON_REF>")
+
+
+def _check_end(path: StrPath) -> None:
+    """htslib only warns when a BGZF file stops between two blocks."""
+    with read_errors(path), Path(path).open("rb") as file:
+        is_bgzf = file.read(16)[12:14] == b"BC"
+        file.seek(max(0, file.seek(0, os.SEEK_END) - len(_BGZF_END)))
+        if is_bgzf and file.read() != _BGZF_END:
+            raise EOFError("its end-of-file marker is missing")
 
 
 def _records(path: StrPath, reader: Any) -> Iterator[Any]:
@@ -54,8 +68,7 @@ def _dosages(path: StrPath, record: Any) -> NDArray:
 
 def read_vcf(path: StrPath, spool_path: StrPath) -> Genotypes:
     """Convert to a file at `spool_path` that can be streamed. The marker table gains a column `flagged`."""
-    with read_errors(path), open(path, "rb"):  # noqa: PTH123
-        pass
+    _check_end(path)
     try:
         reader = cyvcf2.VCF(str(path))
     except Exception:

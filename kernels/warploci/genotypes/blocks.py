@@ -51,10 +51,12 @@ class CallBlock:
     def __len__(self) -> int:
         return len(self.packed)
 
-    def decode(self, coding: Coding, pad_markers: bool = False) -> Any:
-        return kernels.decode(
-            self.packed, coding, self.device, padded_depth(len(self)) if pad_markers else None
-        )
+    def decode(self, coding: Coding, rows: int | None = None) -> Any:
+        return kernels.decode(self.packed, coding, self.device, rows)
+
+    def transposed(self, coding: Coding) -> Any:
+        """Decoded as a factor of samples by markers, both padded."""
+        return transposed(self.decode(coding, padded_depth(len(self))), self.device)
 
     def hard_calls(self) -> "CallBlock":
         return self
@@ -122,7 +124,7 @@ class CallBlock:
 
     def _coded_transposed_times(self, coding: Coding, values: Any) -> Any:
         xp, fixed = self.device.xp, FixedPoint(values, self.device)
-        factor = RightFactor(transposed(self.decode(coding, pad_markers=True), self.device), self.device)
+        factor = RightFactor(self.transposed(coding), self.device)
         out = xp.empty((self.samples, values.shape[1]))
         fixed.join(xp.ascontiguousarray(factor.products(fixed.digits, self.samples).T), out)
         return out

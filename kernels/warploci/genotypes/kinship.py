@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from warploci.device.products import RightFactor, transposed
+from warploci.device.products import RightFactor
 from warploci.device.select import Device, download, use
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import CallBlock
@@ -39,7 +39,7 @@ class _Counts:
         xp, factors = self.device.xp, {}
         self.markers += len(block)
         for coding in list(self.singles)[: 3 if block.missing_total else 2]:
-            words = xp.ascontiguousarray(transposed(block.decode(coding, pad_markers=True), self.device))
+            words = xp.ascontiguousarray(block.transposed(coding))
             factors[coding] = words[self.rows], RightFactor(words[self.columns], self.device)
             ones = RightFactor(xp.ones((1, 4 * words.shape[1]), np.int8), self.device)
             self.singles[coding] += ones.products(words[: block.samples])[:, 0]

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.device.pipeline import Progress, map_batches
-from warploci.device.products import RightFactor, transposed
+from warploci.device.products import RightFactor, padded_depth, transposed
 from warploci.device.select import Device, download, use
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, CallBlock, read_block
 from warploci.genotypes.packed import COPIES, add_rows
 
-_WEIGHT_BITS = 29  # of the smallest weight: entries near zero are then right to six digits too
+_WEIGHT_BITS = 30  # of the smallest weight: entries near zero are then right to six digits too
 
 
 def marker_weights(block: Block, scaled: bool) -> Any:
@@ -71,7 +71,7 @@ def _add_lower(half: Any, rows: slice, products: Any, scale: float) -> None:
 
 def _add_calls(half: Any, block: CallBlock, weights: NDArray) -> None:
     """Add half of A'WA, where A holds the calls as they are and the marker's mean where one is missing."""
-    device, copies = block.device, block.decode(COPIES, pad_markers=True)
+    device, copies = block.device, block.decode(COPIES, padded_depth(len(block)))
     left = device.xp.ascontiguousarray(transposed(copies, device))
     digits, weights = _weight_digits(weights) if (weights != 1).any() else ([(1.0, None)], weights)
     for place, digit in digits:

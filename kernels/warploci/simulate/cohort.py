@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from warploci.formats.genotypes import Genotypes
+from warploci.formats.genotypes import Genotypes, marker_table
+from warploci.formats.packing import pack
 
 
 @dataclass(frozen=True)
@@ -69,3 +70,35 @@ def polygenic_values(dosages: NDArray, traits: int, random: np.random.Generator)
         (len(dosages), traits)
     )
     return values / values.std(axis=0)
+
+
+class _Unrelated:
+    """A store that makes up the packed calls of unrelated samples as they are read, for cohorts of any size."""
+
+    hard_calls = True
+
+    def __init__(self, markers: int, missing_rate: float, seed: int) -> None:
+        self._markers, self._seed, random = markers, seed, np.random.default_rng(seed)
+        # For each of 64 allele frequencies, a stock of bytes to draw from.
+        dosages = random.binomial(2, np.linspace(0.02, 0.98, 64)[:, None], (64, 4 << 16)).astype(np.float32)
+        dosages[random.random(dosages.shape) < missing_rate] = np.nan
+        self._stock = pack(dosages)
+
+    def __len__(self) -> int:
+        return self._markers
+
+    def read(self, rows: NDArray[np.intp], out: NDArray) -> None:
+        for row, target in zip(rows.tolist(), out, strict=True):
+            draws = np.random.PCG64([self._seed, row]).random_raw(len(target) // 4 + 1).view(np.uint16)
+            np.take(self._stock[draws[-1] % 64], draws[: len(target)], out=target, mode="wrap")
+
+
+def simulate_unrelated(
+    samples: int, markers: int, *, missing_rate: float = 0.0, chromosomes: int = 20, seed: int = 0
+) -> Genotypes:
+    """Unlinked markers in Hardy-Weinberg proportions. They take no memory, and are the same at every reading."""
+    table = marker_table(
+        markers, chromosome=np.arange(markers) * chromosomes // markers + 1, position=np.arange(markers) + 1
+    )
+    ids = [f"sample{n + 1}" for n in range(samples)]
+    return Genotypes.whole(ids, table, _Unrelated(markers, missing_rate, seed), "the simulation")

@@ -1,0 +1,3 @@
+from warploci.cli import main
+
+main()

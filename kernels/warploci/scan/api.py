@@ -1,0 +1,146 @@
+"""Running one kind of test, for the workflow and for Python."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from warploci.device.select import Device, use
+from warploci.errors import InputError, suggest
+from warploci.formats.genotypes import Genotypes
+from warploci.mixed.records import FrameRecords
+from warploci.scan.hits import TAIL, adjusted
+from warploci.scan.markers import MarkerScan
+from warploci.scan.records import group_traits
+from warploci.scan.results import BestRows
+from warploci.scan.settings import MOST_TRAIT_TABLES, TESTS, ScanSettings
+from warploci.scan.tables import Table, Tables
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`tested` and `background` have the same samples. `components` are covariates, a row for each of them."""
+
+    tested: Genotypes
+    background: Genotypes
+    records: Any
+    components: NDArray | None = None
+
+
+def _cpu_seconds(test: str, inputs: Inputs, traits: int, settings: ScanSettings) -> float:
+    markers, samples = inputs.tested.shape
+    seconds = markers * samples * (markers * traits / 1e11 if test == "epistasis" else (20 + traits) / 5e10)
+    if settings.relatedness != "none":
+        decompositions = 20 if settings.relatedness == "loco" and test != "epistasis" else 1
+        seconds += samples**2 * (markers / 5e10 + decompositions * samples / 1e10)
+    return seconds
+
+
+def run_test(
+    test: str,
+    inputs: Inputs,
+    settings: ScanSettings,
+    encode: Callable[[Table], Any],
+    write: Callable[[str, Any], None],
+    device: str | Device,
+    threads: int | None,
+) -> pa.Table:
+    """Pass each trait's table, part by part, through `encode` (in a worker) to `write` (in order). Returns the hits."""
+    groups = group_traits(inputs.records, inputs.tested, settings, test == "gxe", inputs.components)
+    traits = {name: n for n, name in enumerate(sorted(name for group in groups for name in group.traits))}
+    tables, hits = Tables(inputs.tested), BestRows(settings.report_p, settings.max_rows, ("trait", "marker1"))
+    with_tables = len(traits) <= MOST_TRAIT_TABLES
+    with use(device, threads, _cpu_seconds(test, inputs, len(traits), settings)) as chosen:
+        if test == "epistasis":
+            from warploci.scan.pairs import scan_pairs
+
+            for name, best in scan_pairs(inputs.tested, inputs.background, groups, settings, chosen):
+                rows = best.rows()
+                hits.add(rows | {"trait": np.full(len(rows[TAIL]), traits[name])}, best.tests)
+                hits.was_cut |= best.was_cut
+                if with_tables:
+                    write(name, encode(tables.of_pairs(rows)))
+        else:
+            encoder = (lambda rows: encode(tables.of_markers(rows))) if with_tables else None
+            for name, encoded in MarkerScan(
+                inputs.tested, inputs.background, groups, traits, settings, hits, encoder, chosen
+            ).run():
+                write(name, encoded)
+    rows = hits.rows()
+    if hits.was_cut:
+        logger.warning(
+            "%s: cut to the best %d rows, down to p = %.3g; raise `max_rows` for more",
+            test,
+            settings.max_rows,
+            10 ** -rows[TAIL][-1],
+        )
+    return tables.of_hits(test, list(traits), rows, hits.tests)
+
+
+@dataclass(frozen=True)
+class ScanResults:
+    """`tables`[test][trait] and `hits`, with the columns of the workflow's files."""
+
+    tables: dict[str, dict[str, pd.DataFrame]]
+    hits: pd.DataFrame
+
+
+def _as_arrow(table: Table) -> pa.Table:
+    return pa.table(table)
+
+
+def scan_markers(
+    genotypes: Genotypes,
+    records: pd.DataFrame,
+    *,
+    tests: Sequence[str] | str = ("gwas",),
+    id: str | None = None,
+    markers: Sequence[str] | None = None,
+    device: str | Device = "auto",
+    threads: int | None = None,
+    **settings: Any,
+) -> ScanResults:
+    """Test markers, markers by environment, or pairs of markers.
+
+    Parameters
+    ----------
+    genotypes
+        Best after `quality_control`. Relatedness comes from all of them.
+    records
+        Traits, covariates and the environment, with the sample IDs in the column `id` (IID, sample or id).
+    tests
+        Any of "gwas", "gxe" and "epistasis".
+    markers
+        Test only the markers of these names.
+    settings
+        The other keys of a scan in the config, such as `traits`, `covariates` and `relatedness`.
+    """
+    chosen, tests = ScanSettings(**settings), [tests] if isinstance(tests, str) else tests
+    for test in set(tests).difference(TESTS):
+        raise InputError("The scan", f"there is no test {test!r}", suggest(test, TESTS))
+    tested = genotypes if markers is None else genotypes.named(markers, "The list of markers")
+    inputs = Inputs(tested, genotypes, FrameRecords(records, id))
+    tables, hits = {}, []
+    for test in tests:
+        parts: dict[str, list[pa.Table]] = defaultdict(list)
+        hits.append(
+            run_test(
+                test,
+                inputs,
+                chosen,
+                _as_arrow,
+                lambda name, part, parts=parts: parts[name].append(part),
+                device,
+                threads,
+            )
+        )
+        tables[test] = {name: pa.concat_tables(each).to_pandas() for name, each in parts.items()}
+    return ScanResults(tables, pa.table(adjusted(hits, chosen.max_rows)).to_pandas())

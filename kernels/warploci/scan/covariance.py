@@ -1,0 +1,201 @@
+"""The shape of the records' covariance under the null model, where one variance ratio is not enough.
+
+Records of one sample share an effect. In a robust test by environment, the residual variance changes with the
+environment, and the samples and their genomes have random slopes on it. The scan keeps these variances in
+proportion, and refits only the genomic share of the whole.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from warploci.device.cholesky import Cholesky
+from warploci.device.select import Device, download
+from warploci.errors import InputError
+from warploci.mixed.reml import _bounded_step as bounded_step
+from warploci.scan.records import TraitGroup
+
+logger = logging.getLogger(__name__)
+
+MOST_RECORD_PAIRS = 100_000_000  # summed over the samples
+_FEWEST_RECORDS = 10  # that a residual variance of its own rests on
+_KNOT_QUANTILES = (0, 0.02, 0.15, 0.5, 0.85, 0.98, 1)
+_MOST_STEPS, _SETTLED = 25, 1e-3
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """`whitening` (sparse, by sample) makes all but the genomic part the identity. None is the identity.
+
+    The genomic part is proportional to K times, elementwise, `loadings` @ `loadings`.T.
+    """
+
+    whitening: Any
+    loadings: NDArray[np.float64]
+
+
+def _variance_shapes(environment: NDArray) -> NDArray[np.float64]:
+    """Columns that sum to 1: a level each, or hat functions over a number. Small levels are pooled."""
+    values, counts = np.unique(environment, return_counts=True)
+    if environment.dtype.kind != "f" or len(values) == 2:
+        shapes = environment[:, None] == values[counts >= _FEWEST_RECORDS]
+        rest = ~shapes.any(axis=1)
+        if rest.sum() >= _FEWEST_RECORDS or not shapes.size:
+            return np.column_stack([shapes, rest]).astype(float)
+        return np.where(rest[:, None], 1 / shapes.shape[1], shapes)
+    spread = [
+        q for q in _KNOT_QUANTILES if q in (0, 1) or min(q, 1 - q) * len(environment) >= 2 * _FEWEST_RECORDS
+    ]
+    knots = np.unique(np.quantile(environment, spread, method="nearest"))
+    return np.column_stack([np.interp(environment, knots, height) for height in np.eye(len(knots))])
+
+
+def _slopes(environment: NDArray) -> NDArray[np.float64]:
+    """What random slopes multiply, with a mean square of about 1."""
+    columns = (
+        environment[:, None]
+        if environment.dtype.kind == "f"
+        else environment[:, None] == np.unique(environment)
+    )
+    columns = columns - columns.mean(axis=0)
+    if columns.shape[1] == 2:
+        columns = columns[:, :1]
+    return columns / np.sqrt((columns**2).sum(axis=1).mean())
+
+
+class _Blocks:
+    """Matrices with a block for each sample, held as the entries of one sparse pattern."""
+
+    def __init__(self, group: TraitGroup) -> None:
+        sizes = np.bincount(group.owner)
+        if (sizes**2).sum() > MOST_RECORD_PAIRS:
+            problem = f"a sample has {sizes.max():,} records, too many to fit an effect for each sample"
+            raise InputError(group.source, problem, "Average the records of each sample and environment.")
+        widths, first = sizes[group.owner], np.cumsum(sizes) - sizes
+        self.starts = np.append(0, np.cumsum(widths))
+        self.rows = np.repeat(np.arange(len(widths)), widths)
+        self.columns = first[group.owner[self.rows]] + np.arange(len(self.rows)) - self.starts[self.rows]
+        self._of_size = [
+            self.starts[first[sizes == size], None, None] + np.arange(size * size).reshape(size, size)
+            for size in np.unique(sizes)
+        ]
+
+    def matrix(self, entries: NDArray) -> sparse.csr_array:
+        return sparse.csr_array((entries, self.columns, self.starts), shape=(len(self.starts) - 1,) * 2)
+
+    def whitening(self, entries: NDArray, squared: bool = False) -> NDArray:
+        """The entries of the inverse Cholesky factor T, or of T'T."""
+        out = np.empty_like(entries)
+        for places in self._of_size:
+            blocks = entries[places]
+            root = blocks**-0.5 if blocks.shape[1] == 1 else np.linalg.inv(np.linalg.cholesky(blocks))
+            out[places] = root.mT @ root if squared else root
+        return out
+
+
+Inverse = tuple[Callable[[NDArray], NDArray], list[float]]  # multiplies by inverse(V); tr(inverse(V) Vi)
+
+
+class _Components:
+    """The matrices Vi: first those with a block for each sample, the residuals leading, then the genomic ones."""
+
+    def __init__(self, group: TraitGroup, robust: bool, relationship: Any, device: Device) -> None:
+        self.blocks, self.device = _Blocks(group), device
+        rows, columns, ones = self.blocks.rows, self.blocks.columns, np.ones((len(group.owner), 1))
+        environment = group.environment if robust else None
+        shapes = ones if environment is None else _variance_shapes(environment)
+        self.residuals = shapes.shape[1]
+        self.entries = [shape[rows] * (rows == columns) for shape in shapes.T]
+        self.loadings = [ones] if environment is None else [ones, _slopes(environment)]
+        if group.has_repeats:
+            self.entries.append(np.ones(len(rows)))
+        if group.has_repeats and environment is not None:
+            if environment.dtype.kind == "f":
+                self.entries.append(self.loadings[1][rows, 0] * self.loadings[1][columns, 0])
+            elif (same := environment[rows] == environment[columns]).sum() > len(ones):
+                self.entries.append(same.astype(float))
+        self.genomic = []
+        if relationship is not None:
+            owner = device.upload(group.owner)
+            by_record = relationship[owner[:, None], owner] / relationship.diagonal().mean()
+            self.genomic = [by_record * (each @ each.T) for each in map(device.upload, self.loadings)]
+
+    def times(self, vectors: NDArray) -> list[NDArray]:
+        related = [download(matrix @ self.device.upload(vectors)) for matrix in self.genomic]
+        return [self.blocks.matrix(each) @ vectors for each in self.entries] + related
+
+    def by_sample(self, variances: NDArray) -> NDArray:
+        return sum(variance * each for variance, each in zip(variances, self.entries, strict=False))
+
+    def inverse(self, variances: NDArray) -> Inverse:
+        if not self.genomic:
+            entries = self.blocks.whitening(self.by_sample(variances), squared=True)
+            return self.blocks.matrix(entries).__matmul__, [entries @ each for each in self.entries]
+        upload = self.device.upload
+        places = upload(self.blocks.rows), upload(self.blocks.columns)
+        whole = sum(
+            float(variance) * each
+            for variance, each in zip(variances[len(self.entries) :], self.genomic, strict=True)
+        )
+        whole[places] += upload(self.by_sample(variances))
+        inverse = Cholesky(whole, self.device).inverse()
+        entries = download(inverse[places])
+        traces = [entries @ each for each in self.entries] + [
+            float(inverse.ravel() @ each.ravel()) for each in self.genomic
+        ]
+        return lambda vectors: download(inverse @ upload(vectors)), traces
+
+
+def _fit(components: _Components, basis: NDArray, residual: NDArray) -> NDArray:
+    """Average-information REML, only as far as these nuisance variances matter."""
+    own, others = (
+        components.residuals,
+        len(components.entries) + len(components.genomic) - components.residuals,
+    )
+    diagonal = components.blocks.rows == components.blocks.columns
+    spreads = np.array([np.average(residual**2, weights=each[diagonal]) for each in components.entries[:own]])
+    floors = np.append(1e-3 * np.maximum(spreads, 1e-3), np.zeros(others))
+    variances = (
+        np.append(spreads * (0.6 if others else 1), np.full(others, 0.4 * spreads.min() / max(others, 1)))
+        + floors
+    )
+    for _ in range(_MOST_STEPS):
+        solve, traces = components.inverse(variances)
+        weighted = solve(basis)
+        absorbed = (
+            weighted @ np.linalg.inv(np.linalg.cholesky(basis.T @ weighted)).T
+        )  # P = inverse(V) - absorbed absorbed'
+        projected = solve(residual) - absorbed @ (absorbed.T @ residual)
+        images = components.times(np.column_stack([projected, absorbed]))
+        working = np.column_stack([image[:, 0] for image in images])
+        gradient = (projected @ working - traces + [np.vdot(absorbed, image[:, 1:]) for image in images]) / 2
+        information = working.T @ (solve(working) - absorbed @ (absorbed.T @ working)) / 2
+        information += np.diag(1e-6 * information.diagonal() + 1e-12)
+        step = bounded_step(gradient, information, np.maximum(0.2 * variances, floors) - variances)
+        variances = variances + step
+        if gradient @ step < _SETTLED:
+            break
+    return variances
+
+
+def fit_covariance(
+    group: TraitGroup, basis: NDArray, residual: NDArray, robust: bool, relationship: Any, device: Device
+) -> Covariance:
+    """For one trait, given an orthonormal `basis` of the covariates and its least-squares `residual`."""
+    components = _Components(group, robust, relationship, device)
+    variances = _fit(components, basis, residual / residual.std())
+    logger.debug(
+        "%s: null variances, the residuals' first and the genomic ones last: %s", group.traits[0], variances
+    )
+    blocks, genomic = components.blocks, variances[len(components.entries) :]
+    whitening = blocks.matrix(blocks.whitening(components.by_sample(variances)))
+    loadings = components.loadings[0]
+    if len(genomic) == 2 and genomic[1] > 1e-4:
+        shares = np.sqrt(genomic / genomic.sum())
+        loadings = np.hstack([share * each for share, each in zip(shares, components.loadings, strict=True)])
+    return Covariance(whitening, loadings)

@@ -1,0 +1,137 @@
+"""Tests of one marker at a time: its main effect (GWAS), or its interaction with the environment (GxE)."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warploci.device.select import Device, download
+from warploci.formats.genotypes import Genotypes
+from warploci.genotypes.blocks import Block, map_blocks
+from warploci.scan.least_squares import Tests, f_tests
+from warploci.scan.linear import LinearModel, needs_covariance
+from warploci.scan.records import TraitGroup
+from warploci.scan.relatedness import Relationships, among, folds
+from warploci.scan.hits import TAIL
+from warploci.scan.results import BestRows, Rows, finish, take
+from warploci.scan.settings import ScanSettings
+from warploci.scan.spectral import SpectralModel
+from warploci.scan.tails import least_share
+
+logger = logging.getLogger(__name__)
+
+# Gets a trait's rows for some markers, in a worker thread. What it returns is yielded in order.
+Encoder = Callable[[Rows], Any]
+
+
+def linear_models(
+    groups: list[TraitGroup], settings: ScanSettings, hard_calls: bool, relationship: Any, device: Device
+) -> Iterator[LinearModel]:
+    for group in groups:
+        for part in group.one_by_one() if needs_covariance(group, settings) else [group]:
+            related = among(relationship, part.samples, device) if needs_covariance(part, settings) else None
+            yield LinearModel(part, settings, hard_calls, related, device)
+
+
+@dataclass(frozen=True)
+class MarkerScan:
+    """Scans `tested`, with relatedness from `background`.
+
+    Rows have a column `marker1`, an index into `tested`, and hits also `trait`, an index into `traits`.
+    With no `encode`, only hits are finished, which is far quicker for thousands of traits.
+    """
+
+    tested: Genotypes
+    background: Genotypes
+    groups: list[TraitGroup]
+    traits: dict[str, int]
+    settings: ScanSettings
+    hits: BestRows
+    encode: Encoder | None
+    device: Device
+
+    def run(self) -> Iterator[tuple[str, Any]]:
+        """Yield a trait and its next encoded rows."""
+        everything, settings, device = np.arange(self.tested.shape[0]), self.settings, self.device
+        if settings.relatedness == "none":
+            for model in linear_models(self.groups, settings, self.tested.hard_calls, None, device):
+                yield from self._scan(model, None, everything)
+            return
+        related = Relationships(self.background, settings, device)
+        models = list(linear_models(self.groups, settings, self.tested.hard_calls, related.whole, device))
+        parts = (
+            folds(self.tested, self.background)
+            if settings.relatedness == "loco"
+            else [(everything, np.array(False))]
+        )
+        for markers, left_out in parts:
+            relationship = related.without(left_out)
+            for model in models:
+                yield from self._scan(
+                    model, SpectralModel(model, among(relationship, model.group.samples, device)), markers
+                )
+
+    def _scan(
+        self, model: LinearModel, mixed: SpectralModel | None, markers: NDArray
+    ) -> Iterator[tuple[str, Any]]:
+        xp, names, width = self.device.xp, model.group.traits, model.multipliers.shape[1]
+        tested = max(1, width - 1)
+
+        def compute(block: Block, part: slice) -> list[tuple[str, Any]]:
+            sums, records = model.marker_sums(block)
+            shared = {
+                "marker1": markers[part],
+                "n": download(records),
+                "effect_allele_frequency": download(block.mean) / 2,
+            }
+            if mixed is None:
+                return self._report(f_tests(sums, tested, xp), names, shared, model)
+            rotated, encoded = mixed.rotate(block), []
+            for trait, name in enumerate(names):
+                encoded += self._report(
+                    f_tests(mixed.refitted(sums, rotated, trait), tested, xp), [name], shared, model
+                )
+            return encoded
+
+        floats = (width + model.rank * model.drops_missing) * 4 * (len(names) + width + model.rank)
+        if mixed is not None:
+            floats += 3 * mixed.rotation.values.shape[1] + 30 * width**2
+            logger.debug(
+                "Null heritabilities: %s",
+                [round(mixed.heritability(n), 4) for n in range(min(len(names), 9))],
+            )
+        genotypes = self.tested.subset(markers=markers, samples=model.group.samples)
+        for encoded in map_blocks(
+            compute, genotypes, self.device, label=f"Scanning {names[0]}", floats_per_marker=floats
+        ):
+            yield from encoded
+
+    def _report(
+        self, tests: Tests, names: list[str], shared: Rows, model: LinearModel
+    ) -> list[tuple[str, Any]]:
+        xp, numbers = self.device.xp, np.array([self.traits[name] for name in names])
+        made = int((tests.tested > 0).sum()) * len(names)
+        if self.encode is None:
+            share = least_share(self.hits.least_tail, 1, model.records)
+            chosen = xp.nonzero(tests.explained >= share / (1 - share + 1e-300) * tests.residual)
+            rows, (trait, marker) = self._finish(tests, chosen, model), map(download, chosen)
+        else:
+            whole = self._finish(tests, None, model)
+            trait, marker = np.nonzero(whole[TAIL] >= self.hits.least_tail)
+            rows = take(whole, (trait, marker))
+        self.hits.add(rows | {"trait": numbers[trait], "marker1": shared["marker1"][marker]}, made)
+        return (
+            []
+            if self.encode is None
+            else [(name, self.encode(shared | take(whole, n))) for n, name in enumerate(names)]
+        )
+
+    def _finish(self, tests: Tests, chosen: Any, model: LinearModel) -> Rows:
+        width = model.multipliers.shape[1]
+        rows = finish(tests, chosen, self.device.xp, joint=width > 1)
+        for name in ("beta", "standard_error"):  # with several environments there is no one effect
+            rows[name] = rows[name] / self.tested.unit if width <= 2 else np.full_like(rows[name], np.nan)
+        return rows

@@ -1,0 +1,157 @@
+"""The exact mixed model, in the eigenvectors of the relationship matrix with the covariates projected out.
+
+With eigenvalues s and a variance ratio r, REML's matrix P is the linear model's projection less
+r s / (1 + r s) of each eigenvector (Kang et al. 2008, Genetics 178:1709). So a marker is rotated once, and its
+sums at any ratio are matrix products. They are smooth in log r, and a polynomial through nine ratios gives
+each marker its own optimum.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warploci.device.select import download
+from warploci.genotypes.blocks import Block
+from warploci.scan.least_squares import Sums, eliminate
+from warploci.scan.linear import LinearModel
+
+_LOG_RATIO_LIMIT = np.log(1e5)  # of the genomic to the other variance, either way
+_SPACING = 0.4
+_NODES = np.arange(-4.0, 5.0)
+_FINE = np.linspace(-4, 4, 81)
+_TO_POLYNOMIAL = np.linalg.inv(np.vander(_NODES, increasing=True))
+_TO_FINE = np.vander(_FINE, len(_NODES), increasing=True) @ _TO_POLYNOMIAL
+
+
+def _eigenpairs(model: LinearModel, relationship: Any) -> tuple[Any, Any]:
+    """Of the records' genomic covariance with the covariates projected out. Zero eigenvalues are left out."""
+    device, xp = model.device, model.device.xp
+    owner, loadings, basis = map(device.upload, (model.group.owner, model.loadings, model.basis))
+    if len(relationship) * loadings.shape[1] < len(owner):  # few samples with many records each
+        values, vectors = xp.linalg.eigh(relationship)
+        root = (vectors * xp.sqrt(xp.maximum(values, 0)))[owner]
+        factor = xp.hstack([root * each[:, None] for each in loadings.T])
+        factor -= basis @ (basis.T @ factor)
+        values, vectors = xp.linalg.eigh(factor.T @ factor)
+        kept = values > 1e-9 * values[-1]
+        return values[kept], factor @ (vectors[:, kept] / xp.sqrt(values[kept]))
+    covariance = (
+        relationship if model.is_plain else relationship[owner[:, None], owner] * (loadings @ loadings.T)
+    )
+    shared = covariance @ basis
+    shared -= basis @ (basis.T @ shared) / 2
+    covariance = covariance - xp.hstack([basis, shared]) @ xp.hstack([shared, basis]).T
+    values, vectors = xp.linalg.eigh(covariance)
+    first = int((values <= 1e-9 * xp.abs(relationship.trace()) / len(relationship)).sum())
+    return values[first:], vectors[:, first:]
+
+
+class SpectralModel:
+    """A linear model with a genomic random effect. `log_ratios` are the traits' REML estimates with no marker."""
+
+    def __init__(self, model: LinearModel, relationship: Any) -> None:
+        self.linear, self.device = model, model.device
+        values, self._vectors = _eigenpairs(model, relationship)
+        self._values = values / (values.sum() / (model.records - model.rank))
+        self._traits = self._vectors.T @ self.device.upload(model.residuals)
+        self.rotation = model.columns(
+            self._vectors if model.is_plain else model.multiplied(download(self._vectors)), digits=4
+        )
+        self.log_ratios = [self._null_ratio(trait) for trait in range(self._traits.shape[1])]
+
+    def _shrinkage(self, log_ratios: NDArray) -> tuple[Any, Any]:
+        """The share of each eigenvector that P loses, shape (eigenvectors, ratios); and log |V|."""
+        scaled = self._values[:, None] * self.device.upload(np.exp(log_ratios))
+        return scaled / (1 + scaled), self.device.xp.log1p(scaled).sum(axis=0)
+
+    def _null_ratio(self, trait: int) -> float:
+        best, reach, model = 0.0, _LOG_RATIO_LIMIT, self.linear
+        while reach > 1e-4:
+            grid = np.clip(best + np.linspace(-reach, reach, 41), -_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT)
+            shrinkage, log_determinant = self._shrinkage(grid)
+            total = model.totals[trait] - self._traits[:, trait] ** 2 @ shrinkage
+            best = grid[
+                int((log_determinant + (model.records - model.rank) * self.device.xp.log(total)).argmin())
+            ]
+            reach /= 20
+        return float(best)
+
+    def heritability(self, trait: int) -> float:
+        return float(1 / (1 + np.exp(-self.log_ratios[trait])))
+
+    def projected(self, trait: int) -> Any:
+        """P y at the null ratio, by record."""
+        shrinkage = self._shrinkage(np.array([self.log_ratios[trait]]))[0][:, 0]
+        return self.device.upload(self.linear.residuals[:, trait]) - self._vectors @ (
+            shrinkage * self._traits[:, trait]
+        )
+
+    def rotate(self, block: Block) -> Any:
+        """Shape (markers, multipliers, eigenvectors)."""
+        return block.times(self.rotation).reshape(len(block), self.linear.multipliers.shape[1], -1)
+
+    def _at(self, sums: Sums, rotated: Any, trait: int, log_ratios: NDArray) -> tuple[Sums, Any]:
+        """One trait's sums under P, with a leading problem axis for the ratios; and log |V|."""
+        xp, (shrinkage, log_determinant) = self.device.xp, self._shrinkage(log_ratios)
+        size, weighted = rotated.shape[1], shrinkage * self._traits[:, trait, None]
+        gram, cross = (
+            xp.empty((size, size, len(log_ratios), len(rotated))),
+            xp.empty((size, 1, len(log_ratios), len(rotated))),
+        )
+        for i in range(size):
+            cross[i, 0] = sums.cross[i, 0] - (rotated[:, i] @ weighted).T
+            for j in range(i + 1):
+                gram[i, j] = gram[j, i] = sums.gram[i, j] - ((rotated[:, i] * rotated[:, j]) @ shrinkage).T
+        total = sums.total[:, None] - (self._traits[:, trait] @ weighted)[:, None]
+        return replace(sums, gram=gram, cross=cross, total=total), log_determinant[:, None]
+
+    def at_null_ratio(self, sums: Sums, rotated: Any, trait: int) -> Sums:
+        """The linear model's sums of one trait, turned into the mixed model's."""
+        at, _ = self._at(sums.of_trait(trait), rotated, trait, np.array([self.log_ratios[trait]]))
+        return replace(at, gram=at.gram[..., 0, :], cross=at.cross[..., 0, :], total=at.total[:, 0])
+
+    def refitted(self, sums: Sums, rotated: Any, trait: int) -> Sums:
+        """The same, at the ratio that maximises each marker's own restricted likelihood."""
+        return self._refit_near(sums.of_trait(trait), rotated, trait, self.log_ratios[trait], (-1, 1))
+
+    def _refit_near(
+        self, sums: Sums, rotated: Any, trait: int, centre: float, directions: tuple[int, ...]
+    ) -> Sums:
+        xp, upload = self.device.xp, self.device.upload
+        at, log_determinant = self._at(sums, rotated, trait, centre + _SPACING * _NODES)
+        fitted, of_columns = eliminate(at, len(at.gram), xp)
+        criterion = (
+            log_determinant
+            + of_columns
+            + fitted.freedom * xp.log(xp.maximum(fitted.total[0], 1e-13 * at.total[0]))
+        )
+        allowed = np.abs(centre + _SPACING * _FINE) <= _LOG_RATIO_LIMIT + 1e-9
+        fine = upload(_TO_FINE[allowed]) @ (criterion - criterion[len(_NODES) // 2])
+        best = fine.argmin(axis=0)
+        # The vertex of the parabola through the best point and its neighbours.
+        middle = xp.clip(best, 1, len(fine) - 2)
+        before, here, after = (
+            xp.take_along_axis(fine, middle[None] + shift, axis=0)[0] for shift in (-1, 0, 1)
+        )
+        bend = before - 2 * here + after
+        offset = xp.where((best == middle) & (bend > 0), (before - after) / xp.maximum(2 * bend, 1e-300), 0.0)
+        place = upload(_FINE[allowed])[best] + offset * (_FINE[1] - _FINE[0])
+        weights = upload(_TO_POLYNOMIAL.T) @ xp.cumprod(
+            xp.stack([xp.ones_like(place), *[place] * (len(_NODES) - 1)]), axis=0
+        )
+        gram, cross, total = ((part * weights).sum(axis=-2) for part in (at.gram, at.cross, at.total))
+        for direction in directions:
+            moved, further = xp.flatnonzero(direction * place > 3), centre + direction * 6 * _SPACING
+            if len(moved) and abs(centre + direction * 4 * _SPACING) < _LOG_RATIO_LIMIT:
+                rest = Sums(
+                    sums.gram[..., moved],
+                    sums.cross[..., moved],
+                    sums.total,
+                    sums.sizes[:, moved],
+                    sums.freedom[moved],
+                )
+                rest = self._refit_near(rest, rotated[moved], trait, further, (direction,))
+                gram[..., moved], cross[..., moved], total[..., moved] = rest.gram, rest.cross, rest.total
+        return replace(sums, gram=gram, cross=cross, total=total)

@@ -1,0 +1,13 @@
+from warploci.scan.stage import run_scan
+from warploci.jobs import job_log
+
+with job_log(snakemake.log[0]):
+    run_scan(
+        snakemake.params.test,
+        dict(snakemake.input.items()),
+        snakemake.params.phenotypes,
+        snakemake.params.settings,
+        snakemake.output.hits,
+        device=snakemake.resources.device,
+        threads=snakemake.threads,
+    )

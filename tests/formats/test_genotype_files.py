@@ -1,0 +1,108 @@
+import gzip
+
+import bed_reader
+import numpy as np
+import pysam
+import pytest
+
+from warploci.errors import InputError
+from warploci.formats.cohort import load_cohort, save_cohort, spool
+from warploci.formats.genotype_files import read_genotypes
+
+NAN = np.nan
+VCF = """##fileformat=VCFv4.2
+##contig=<ID=2A>
+##FILTER=<ID=Low,Description="">
+##FORMAT=<ID=GT,Number=1,Type=String,Description="">
+##FORMAT=<ID=DS,Number=A,Type=Float,Description="">
+#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b c
+2A 5 rs1 A G . PASS . GT 0/1 1|1 ./.
+2A 9 . C T,CA . Low . GT 1/2 2/2 0/.
+2A 11 . C . . . . GT 0/0 0/0 0/0
+2A 12 x C T . . . GT 1 0/0/0/1 .
+2A 15 y C T . . . GT:DS 0/1:0.75 0/0:. 1/1:2
+""".replace(" ", "\t")
+
+
+@pytest.mark.parametrize("samples", [1, 4, 7, 259])
+def test_bed_equals_bed_reader(tmp_path, samples):
+    dosages = np.random.default_rng(samples).choice([0, 1, 2, NAN], (samples, 1100))
+    bed_reader.to_bed(tmp_path / "a.bed", dosages)
+    genotypes = read_genotypes(tmp_path / "a.bed")
+    np.testing.assert_array_equal(genotypes.dosages(), dosages.T)
+    save_cohort(tmp_path / "cohort", genotypes.subset(markers=slice(3, None, 2), samples=[0, samples - 1]))
+    np.testing.assert_array_equal(
+        load_cohort(tmp_path / "cohort").dosages(), dosages.T[3::2, sorted({0, samples - 1})]
+    )
+
+
+def test_a_short_bed_is_refused(tmp_path):
+    bed_reader.to_bed(tmp_path / "a.bed", np.ones((9, 5)))
+    (tmp_path / "a.bed").write_bytes((tmp_path / "a.bed").read_bytes()[:-1])
+    with pytest.raises(InputError, match=r"a\.bed: has 17 bytes, but the 5 markers and 9 samples"):
+        read_genotypes(tmp_path / "a.bed")
+
+
+def test_vcf(tmp_path):
+    (tmp_path / "a.vcf").write_text(VCF)
+    genotypes = read_genotypes(tmp_path / "a.vcf")
+    assert genotypes.markers["marker"].tolist() == ["rs1", "2A:9:C:T", "2A:9:C:CA", "x", "y"]
+    assert genotypes.markers["flagged"].tolist() == [False, True, True, False, False]
+    expected = [[1, 2, NAN], [1, 0, NAN], [1, 2, NAN], [2, 0.5, NAN], [0.75, NAN, 2]]
+    np.testing.assert_array_equal(genotypes.dosages(), expected)
+
+
+@pytest.mark.parametrize("damage", ["gzip", "bgzip", "bgzip at a block's end", "text"])
+def test_a_truncated_vcf_is_refused(tmp_path, damage):
+    text = VCF + "".join(f"2A\t{n}\t.\tA\tG\t.\t.\t.\tGT\t0/1\t1/1\t0/0\n" for n in range(20, 9000))
+    (tmp_path / "a.vcf").write_text(text)
+    pysam.tabix_compress(str(tmp_path / "a.vcf"), str(tmp_path / "whole.gz"))
+    blocks = (tmp_path / "whole.gz").read_bytes()
+    cut = {"gzip": gzip.compress(text.encode())[:-900], "bgzip": blocks[:-900], "text": text[:-9].encode()}
+    path = tmp_path / ("b.vcf" if damage == "text" else "b.vcf.gz")
+    path.write_bytes(cut.get(damage, blocks[:-28]))
+    with pytest.raises(InputError, match=r"b\.vcf.*truncated"):
+        read_genotypes(path, spool_path=tmp_path / "spool")
+    assert not (tmp_path / "spool").exists()
+
+
+def test_a_spool_widens_when_dosages_turn_fractional(tmp_path):
+    batches = [np.array([[0, 1, 2, NAN, 1], [2, 2, 0, 0, NAN]]), np.array([[0.5, 1, 1, 1, 1]])]
+    store, out = spool(batches, 5, tmp_path / "spool"), np.empty((3, 5), np.float32)
+    store.read(np.arange(3), out)
+    np.testing.assert_array_equal(out, np.vstack(batches))
+
+
+@pytest.mark.parametrize(
+    ("rows", "coding", "expected", "unit"),
+    [
+        ("a 0 2\nb 1 NA", None, [[0, 1], [2, NAN]], 1),
+        ("a 0 1\nb 1 -9", None, [[0, 2], [2, NAN]], 0.5),
+        ("a 0.25 2\nb 1 .", "dosage", [[0.25, 1], [2, NAN]], 1),
+        ("a -1 1\nb 0 NA", "centered", [[0, 1], [2, NAN]], 1),
+        ("a AA t/t\nb GA Y", None, [[0, 1], [2, 1]], 1),
+        ("a A B\nb H A", "letters", [[0, 1], [2, 0]], 1),
+    ],
+)
+def test_table_codings(tmp_path, rows, coding, expected, unit):
+    (tmp_path / "g.txt").write_text(f"line m1 m2\n{rows}\n")
+    (tmp_path / "map.csv").write_text("Marker,Chr,cM\nm2,3H,1.5\nm1,1H,0\n")
+    genotypes = read_genotypes(tmp_path / "g.txt", coding=coding, map=tmp_path / "map.csv")
+    np.testing.assert_array_equal(genotypes.dosages(), expected)
+    assert (genotypes.unit, genotypes.samples.tolist()) == (unit, ["a", "b"])
+    assert genotypes.markers[["chromosome", "position"]].to_numpy().tolist() == [["1H", 0], ["3H", 1.5]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a 0 2\nb -1 1", "line 3, column 'm1': '-1' is not between 0 and 2"),
+        ("a 0 x\nb 1 1", "line 2, column 'm2': 'x' is not a number"),
+        ("a AC AA\nb GG AA", "column 'm1': has more than two alleles"),
+        ("a 0 2\na 1 1", "the sample 'a' is there twice"),
+    ],
+)
+def test_a_bad_genotype_table_is_explained(tmp_path, rows, message):
+    (tmp_path / "g.txt").write_text(f"line m1 m2\n{rows}\n")
+    with pytest.raises(InputError, match=message):
+        read_genotypes(tmp_path / "g.txt")
