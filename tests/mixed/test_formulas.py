@@ -77,6 +77,11 @@ def test_any_column_name_works(trial, name):
     assert result.fixed.term[1] == name.strip("`")
 
 
+def test_a_whole_number_is_one_level_however_it_is_written(trial):
+    written = trial.gen.astype(str) + np.where(trial.rep == 1, ".0", "")
+    assert_frame_equal(fit(trial.assign(gen=written), "(1|gen)").random, fit(trial, "(1|gen)").random)
+
+
 def test_aliased_columns_are_reported_and_change_nothing(trial, caplog):
     result = fit(
         trial.assign(south=3.0 * (trial["loc"] == "south"), none=0), "loc + south + none + age + (1|gen)"

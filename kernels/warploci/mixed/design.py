@@ -23,6 +23,7 @@ from warploci.mixed.records import Records
 logger = logging.getLogger(__name__)
 
 MOST_FIXED_COLUMNS = 10_000
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")  # 3.0 is the level 3
 _ENCODED = re.compile(r"(v\d+)(?:\[(T\.)?(\d+)\])?")
 
 
@@ -47,7 +48,10 @@ class Matrices:
 
 def _factor(labels: NDArray[np.object_]) -> pd.Categorical:
     """Levels in numerical order if they are all numbers, and otherwise alphabetical."""
-    codes, levels = pd.factorize(labels, sort=True)
+    codes, written = pd.factorize(labels)
+    whole = np.array([_WHOLE_NUMBER.sub(r"\1", level) for level in written], object)
+    merged, levels = pd.factorize(whole, sort=True)
+    codes = np.append(merged, -1)[codes]
     numbers = pd.to_numeric(levels, errors="coerce").astype(float)
     factor = pd.Categorical.from_codes(codes, pd.Index(levels, object))
     return (
