@@ -1,36 +1,28 @@
 MODEL_TABLES = {
     table: f"results/models/{{name}}/{table}.tsv" for table in ("components", "fixed", "random", "fit")
 }
+MODEL_IS_GENOMIC = {}
 
-
-def check_model(name, model):
-    """Read a model before any job starts, and tell whether it needs the relationship matrix."""
+# Models are read before any job starts. The imports wait until there is one, as they load NumPy.
+for model_name, model in settings.get("models", {}).items():
     from warploci.mixed.errors import blame
     from warploci.mixed.expressions import parse_expression
     from warploci.mixed.formula import parse_formula
 
-    require("phenotypes", f"models.{name}")
+    require("phenotypes", f"models.{model_name}")
     if "subset" in model:
-        with plain_errors(), blame(CONFIG_FILE, f"models.{name}.subset"):
+        with plain_errors(), blame(CONFIG_FILE, f"models.{model_name}.subset"):
             parse_expression(model["subset"], condition=True)
-    with plain_errors(), blame(CONFIG_FILE, f"models.{name}.formula"):
-        genomic = parse_formula(model["formula"]).genomic
-    if genomic:
-        require("genotypes", f"models.{name}.formula")
-    return genomic
-
-
-MODEL_IS_GENOMIC = {name: check_model(name, model) for name, model in settings.get("models", {}).items()}
-TARGETS.extend(expand(list(MODEL_TABLES.values()), name=MODEL_IS_GENOMIC))
-
-
-def model_genotypes(wildcards):
-    return {"grm": GRM, "cohort": COHORT} if MODEL_IS_GENOMIC[wildcards.name] else {}
+    with plain_errors(), blame(CONFIG_FILE, f"models.{model_name}.formula"):
+        MODEL_IS_GENOMIC[model_name] = parse_formula(model["formula"]).genomic
+    if MODEL_IS_GENOMIC[model_name]:
+        require("genotypes", f"models.{model_name}.formula")
+    TARGETS.extend(expand(list(MODEL_TABLES.values()), name=model_name))
 
 
 rule fit_model:
     input:
-        unpack(model_genotypes),
+        unpack(lambda wildcards: {"grm": GRM, "cohort": COHORT} if MODEL_IS_GENOMIC[wildcards.name] else {}),
         phenotypes=phenotype_files,
     output:
         **MODEL_TABLES,
