@@ -1,6 +1,7 @@
-"""Genotype statistics and scans on simulated cohorts, from files to files, beside PLINK and GEMMA if installed.
+"""Genotype statistics and scans from files to files, beside PLINK and GEMMA if installed.
 
-Each of ours is a fresh process that does what the workflow's job does, so start-up counts; compiling does not.
+Each of ours is a fresh process that does what the workflow's job does, so start-up counts; compiling does
+not.
 """
 
 import argparse
@@ -28,7 +29,10 @@ run_scan({!r}, {{'cohort': 'cohort.parquet'}}, {{'path': 'traits.tsv'}}, {!r}, '
 PLINK2 = "plink2 --bfile cohort --threads {threads} --out peer "
 GLM = PLINK2 + "--pheno traits.tsv --covar traits.tsv --covar-name c0-c9 "
 PLINK1 = "plink1.9 --bfile cohort --threads {threads} --out peer --allow-no-sex --pheno traits.tsv "
-GEMMA = "gemma -bfile cohort -p y.txt -gk 1 -o k && gemma -bfile cohort -p y.txt -k output/k.cXX.txt -lmm 1 -o peer "
+GEMMA = (
+    "gemma -bfile cohort -p y.txt -gk 1 -o k && gemma -bfile cohort -p y.txt -k output/k.cXX.txt "
+    "-lmm 1 -o peer "
+)
 
 
 def scan(test, **settings):
@@ -119,14 +123,14 @@ def simulate(folder, case):
 
 
 def run(command, folder, threads):
-    """Elapsed seconds, CPU seconds and peak megabytes."""
+    """Elapsed and CPU seconds."""
     environment, start = os.environ | {"OPENBLAS_NUM_THREADS": str(threads)}, time.perf_counter()
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit((folder / "log").read_text())
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime
 
 
 def main():
@@ -145,13 +149,10 @@ def main():
             run(command, folder, options.threads)
             simulate(folder, case)
             ours = run(command, folder, options.threads)
-            line = (
-                f"{name:16}{case.samples:>8} x {case.markers:<8}"
-                + "{:7.2f} s ({:.2f} CPU) {:.0f} MB".format(*ours)
-            )
+            line = f"{name:16}{case.samples:>8} x {case.markers:<8}" + "{:7.2f} s ({:.2f} CPU)".format(*ours)
             if case.peer and not options.no_peers and shutil.which(program := case.peer.split()[0]):
                 peer = run(["sh", "-c", case.peer.format(threads=options.threads)], folder, options.threads)
-                line += f"; {program} {peer[0]:.2f} s ({peer[1]:.2f} CPU): {peer[0] / ours[0]:.1f}x ({peer[1] / ours[1]:.1f}x)"
+                line += f"; {program} {peer[0]:.2f} s ({peer[1]:.2f} CPU): {peer[0] / ours[0]:.1f}x"
         print(line, flush=True)
 
 

@@ -3,8 +3,6 @@
 executor: slurm
 jobs: 100
 latency-wait: 60
-# The plugin would ask a login node's own core count otherwise, and cap every job's threads at it.
-cores: 1024
 retries: 2
 rerun-incomplete: true
 keep-going: true

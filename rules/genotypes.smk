@@ -9,7 +9,11 @@ if "genotypes" in settings:
 
     # A .bed is streamed where it lies. Other formats are converted once, whatever the filters.
     if GENOTYPE_FILE.suffix.lower() == ".bed" and "map" not in genotypes:
-        STORED_GENOTYPES = [GENOTYPE_FILE, GENOTYPE_FILE.with_suffix(".bim"), GENOTYPE_FILE.with_suffix(".fam")]
+        STORED_GENOTYPES = [
+            GENOTYPE_FILE,
+            GENOTYPE_FILE.with_suffix(".bim"),
+            GENOTYPE_FILE.with_suffix(".fam"),
+        ]
     else:
         STORED_GENOTYPES = multiext("results/genotypes/prepared/converted", ".parquet", ".bin")
 
@@ -33,7 +37,9 @@ if "genotypes" in settings:
             CPU_ENV
         threads: 1
         resources:
-            mem_mb=growing(2000, 0 if ".vcf" in GENOTYPE_FILE.suffixes or ".bcf" in GENOTYPE_FILE.suffixes else 40),
+            mem_mb=growing(
+                2000, 0 if ".vcf" in GENOTYPE_FILE.suffixes or ".bcf" in GENOTYPE_FILE.suffixes else 40
+            ),
             runtime=growing(10, 0.03),
         params:
             coding=genotypes.get("coding"),

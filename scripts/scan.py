@@ -1,5 +1,5 @@
-from warploci.scan.stage import run_scan
 from warploci.jobs import job_log
+from warploci.scan.stage import run_scan
 
 with job_log(snakemake.log[0]):
     run_scan(

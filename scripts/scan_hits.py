@@ -1,5 +1,5 @@
-from warploci.scan.hits import write_hits
 from warploci.jobs import job_log
+from warploci.scan.hits import write_hits
 
 with job_log(snakemake.log[0]):
     write_hits(snakemake.input, snakemake.output[0], snakemake.params.max_rows)

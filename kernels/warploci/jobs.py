@@ -10,7 +10,10 @@ from warploci.errors import WarplociError
 
 @contextmanager
 def job_log(path: str) -> Iterator[None]:
-    """Log to the job's file and the terminal. An error that the user can remedy ends the job with its message."""
+    """Log to the job's file and the terminal.
+
+    An error that the user can remedy ends the job with its message.
+    """
     logger = logging.getLogger("warploci")
     to_file, to_terminal = logging.FileHandler(path, "w", encoding="utf-8"), logging.StreamHandler()
     to_file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))

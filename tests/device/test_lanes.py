@@ -15,7 +15,8 @@ from warploci import scan_markers, quality_control
 from warploci.simulate.cohort import simulate_families
 checked = quality_control(simulate_families(30, 10, 150).genotypes(0.02), device="cpu")
 records = pd.DataFrame({"id": checked.genotypes.samples, "y": np.random.default_rng(0).normal(size=300)})
-hits = scan_markers(checked.genotypes, records, tests=["gwas", "epistasis"], relatedness="none", report_p=0.01, device="cpu").hits
+options = {"tests": ["gwas", "epistasis"], "relatedness": "none", "report_p": 0.01, "device": "cpu"}
+hits = scan_markers(checked.genotypes, records, **options).hits
 print(checked.samples.round(9).to_csv(), hits.round(7).to_csv())
 """
 
@@ -44,7 +45,8 @@ def test_the_cache_is_outside_the_install_and_notices_edits(tmp_path):
         ignore=shutil.ignore_patterns("__pycache__", "_bundle"),
     )
     (package / "user.py").write_text(
-        "from warploci.device.jit import kernel\nfrom warploci.used import VALUE\n@kernel\ndef get():\n    return VALUE\n"
+        "from warploci.device.jit import kernel\nfrom warploci.used import VALUE\n@kernel\ndef "
+        "get():\n    return VALUE\n"
     )
     environment = os.environ | {"WARPLOCI_CACHE": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from lane_checks import formula, on_floats
 
+from lane_checks import formula, on_floats
 from warploci.device.cuda import CudaKernel
 from warploci.device.select import download, use
 from warploci.device.simd import INSTRUCTION_SET

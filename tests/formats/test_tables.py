@@ -19,7 +19,7 @@ AS_SAVED = {
     "empty rows": "\n" + CLEAN.replace("\n", "\n\t\t\n", 2) + "\n\n",
     "title": "Trial 7, second year,\nby Ann,,\n,,\n" + CLEAN.replace("\t", ","),
     "PLINK's header": "#" + CLEAN.replace("id", "ID").replace("\tNA", "\t."),
-    "R's row names": '"id" "site" "yield"\n"1" "007" "North field" 1.5\n"2" "NA12878" "b" NA\n"3" "x" "b" -20\n',
+    "R's own": '"id" "site" "yield"\n"1" "007" "North field" 1.5\n"2" "NA12878" "b" NA\n"3" "x" "b" -20\n',
     "spare columns": CLEAN.replace("\tNA", "\t").replace("\n", "\t\t\n"),
 }
 

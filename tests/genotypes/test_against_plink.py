@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from references import assert_printed_digits, positioned_mice
 
+from references import assert_printed_digits, positioned_mice
 from warploci.formats.grm import read_grm
 
 pytestmark = pytest.mark.workflow

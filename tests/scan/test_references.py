@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+
 from references import assert_printed_digits
 
 pytestmark = pytest.mark.workflow
@@ -63,7 +64,8 @@ def test_linear_equals_plink(linear, expected, test, answer):
     np.testing.assert_array_equal(found[["effect_allele", "n"]], plink[["A1", "OBS_CT"]])
     found["t"] = found["beta"] / found["standard_error"]
     assert_printed_digits(found[["beta", "standard_error", "t"]], plink[["BETA", "SE", "T_STAT"]])
-    # PLINK's own t distribution is off in the seventh digit, which can tip the sixth. Ours is checked elsewhere.
+    # PLINK's own t distribution is off in the seventh digit, which can tip the sixth. Ours is checked
+    # elsewhere.
     assert_printed_digits(found["p_value"], plink["P"], own_error=2e-7)
 
 
@@ -115,4 +117,4 @@ def test_many_environments_equal_r(data, snakemake, device, tmp_path):
     found = pd.read_table(tmp_path / "results/scans/main/gxe/yield.tsv.gz")
     answer = pd.read_table(barley / "expected/lm_marker_by_env.tsv")
     np.testing.assert_array_equal(found[["marker", "n", "df"]], answer[["marker", "n", "df_gxe"]])
-    np.testing.assert_allclose(found[["statistic", "p_value"]], answer[["F_gxe", "p_gxe"]], rtol=1e-6)
+    assert_printed_digits(found[["statistic", "p_value"]], answer[["F_gxe", "p_gxe"]])

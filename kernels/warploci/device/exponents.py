@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from warploci.device.lanes import _lanewise
+from warploci.device.lanes import lanewise
 from warploci.device.trace import Symbol, emit
 
 _BIAS, _MANTISSA_BITS = 127, 23
@@ -38,5 +38,5 @@ def _power_code(builder: Any, _: Any, x: Sequence[Any]) -> Any:
     return builder.bitcast(builder.shl(field, words(_MANTISSA_BITS)), x[0].type)
 
 
-_lanewise(binary_exponent, _exponent_code)
-_lanewise(power_of_two, _power_code)
+lanewise(binary_exponent, _exponent_code)
+lanewise(power_of_two, _power_code)

@@ -1,7 +1,7 @@
 """Products of small integers with floats, as exact integer products with the floats' digits.
 
-Each column of floats is rounded to a grid between its extremes and split into 7-bit digits, as in Ozaki,
-Ogita, Oishi and Rump (2012), Numerical Algorithms 59:95. Five digits leave an error of 1.5e-11 of its range.
+Each column of floats is rounded to a grid between its extremes and split into byte-sized digits, as in Ozaki,
+Ogita, Oishi and Rump (2012), Numerical Algorithms 59:95. Five digits leave an error of 5e-13 of its range.
 """
 
 from typing import Any
@@ -15,12 +15,10 @@ from warploci.device.lanes import fma
 from warploci.device.products import RightFactor, padded_depth
 from warploci.device.select import Device
 
-_BITS = 7
-
 
 @cell
-def add_digit(total: Any, digit_sum: Any) -> Any:
-    return fma(total, 128.0, digit_sum)
+def add_digit(total: Any, base: Any, digit_sum: Any) -> Any:
+    return fma(total, base, digit_sum)
 
 
 @cell
@@ -32,7 +30,9 @@ JOIN = CudaKernel(__file__, "fixed_point.cu", "join_digits", cells=[add_digit, r
 
 
 @kernel(_nrt=False)
-def _join_digits(sums: NDArray, digits: int, step: NDArray, lowest: NDArray, out: NDArray) -> None:
+def _join_digits(
+    sums: NDArray, digits: int, base: float, step: NDArray, lowest: NDArray, out: NDArray
+) -> None:
     columns = len(step)
     for row in range(len(out)):
         total, plain_sum = out[row], np.float64(sums[row, digits * columns])
@@ -40,19 +40,23 @@ def _join_digits(sums: NDArray, digits: int, step: NDArray, lowest: NDArray, out
         for digit in range(digits):
             digit_sums = sums[row, digit * columns :]
             for column in range(columns):
-                total[column] = add_digit(total[column], np.float64(digit_sums[column]))
+                total[column] = add_digit(total[column], base, np.float64(digit_sums[column]))
         for column in range(columns):
             total[column] = rescaled(total[column], step[column], lowest[column], plain_sum)
 
 
 class FixedPoint:
-    """Floats of shape (depth, columns). `values` are those floats as rounded."""
+    """Floats of shape (depth, columns). `values` are those floats as rounded.
 
-    def __init__(self, values: Any, device: Device, digits: int = 5) -> None:
-        xp, (depth, columns) = device.xp, values.shape
-        self.device, self._count = device, digits
-        self._lowest = values.min(axis=0)
-        self._step = xp.maximum((values.max(axis=0) - self._lowest) / (2.0 ** (_BITS * digits) - 1), 1e-300)
+    The digits of a right factor are `signed` and hold 8 bits. Those of a left factor hold 7.
+    """
+
+    def __init__(self, values: Any, device: Device, digits: int = 5, signed: bool = True) -> None:
+        xp, (depth, columns), bits = device.xp, values.shape, 7 + signed
+        self.device, self._count, self._base = device, digits, 2.0**bits
+        lowest, steps = values.min(axis=0), self._base**digits - 1
+        self._step = xp.maximum((values.max(axis=0) - lowest) / steps, 1e-300)
+        self._lowest = lowest + self._step * (signed * 128 * steps / 255)
         self.values = xp.empty((depth, columns))
         # Most significant digits first, then a row of ones for the offset.
         self.digits = xp.zeros((digits * columns + 1, padded_depth(depth)), np.int8)
@@ -60,19 +64,22 @@ class FixedPoint:
         by_digit = self.digits[:-1].reshape(digits, columns, -1)
         width = max(16, (1 << (26 if device.is_gpu else 17)) // depth)
         for part in (slice(start, start + width) for start in range(0, columns, width)):
-            grid = xp.rint((values[:, part] - self._lowest[part]) / self._step[part])
-            self.values[:, part] = grid * self._step[part] + self._lowest[part]
+            grid = xp.rint((values[:, part] - lowest[part]) / self._step[part])
+            self.values[:, part] = grid * self._step[part] + lowest[part]
             whole = grid.T.astype(np.int64, order="C")
             for n in range(digits):
-                by_digit[n, part, :depth] = (whole >> _BITS * (digits - 1 - n)).astype(np.int8) & 127
+                byte = (whole >> bits * (digits - 1 - n)).astype(np.uint8)
+                by_digit[n, part, :depth] = (byte ^ np.uint8(128) if signed else byte & np.uint8(127)).view(
+                    np.int8
+                )
 
     def join(self, sums: Any, out: Any) -> None:
         """Turn integer products with `digits` (a row each, contiguous) into products with `values`."""
         if self.device.is_gpu:
-            sizes = (*out.shape, sums.shape[1], self._count)
+            sizes = (*out.shape, sums.shape[1], self._count, self._base)
             JOIN.launch(blocks_for(out.size, 256), 256, sums, *sizes, self._step, self._lowest, out)
         else:
-            _join_digits(sums, self._count, self._step, self._lowest, out)
+            _join_digits(sums, self._count, self._base, self._step, self._lowest, out)
 
     def as_right_factor(self) -> RightFactor:
         return RightFactor(self.digits, self.device)

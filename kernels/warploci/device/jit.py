@@ -11,7 +11,7 @@ import platformdirs
 from filelock import FileLock
 from numba.extending import register_jitable
 
-from warploci.device.simd import INSTRUCTION_SET, PROCESSOR
+from warploci.device.simd import INSTRUCTION_SET, NUMBA_CONFIG, PROCESSOR
 from warploci.digest import file_digest
 
 
@@ -27,11 +27,11 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     # Numba's cache misses edits to other files, so the folder is named after all the code in reach.
     digest = file_digest(Path(function.__code__.co_filename))
     folder = cache_folder() / f"{PROCESSOR}-{INSTRUCTION_SET}-numba{numba.__version__}" / digest
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    previous, NUMBA_CONFIG.CACHE_DIR = NUMBA_CONFIG.CACHE_DIR, str(folder)
     try:
         compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     finally:
-        numba.config.CACHE_DIR = previous
+        NUMBA_CONFIG.CACHE_DIR = previous
     _save_in_turn(compiled._cache)
     return compiled
 

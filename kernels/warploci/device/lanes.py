@@ -86,7 +86,7 @@ def _common_type(typing: Any, operands: Sequence[Any]) -> Any:
     return typing.unify_types(*map(types.unliteral, operands))
 
 
-def _lanewise(
+def lanewise(
     function: Any, emitter: Emitter, *, mask: bool = False, ours: bool = False, tests: int = 0
 ) -> None:
     """Compile `function` as the code of `emitter`.
@@ -152,10 +152,10 @@ for _functions, _emitter in [
     ((abs,), _llvm("fabs")),
 ]:
     for _function in _functions:
-        _lanewise(_function, _emitter)
+        lanewise(_function, _emitter)
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _kinds = ("fcmp_unordered" if _name == "ne" else "fcmp_ordered", "icmp_signed", "icmp_unsigned")
-    _lanewise(getattr(operator, _name), _by_kind(*(_instruction(kind, _sign) for kind in _kinds)), mask=True)
+    lanewise(getattr(operator, _name), _by_kind(*(_instruction(kind, _sign) for kind in _kinds)), mask=True)
 
 
 def _primitive(
@@ -170,7 +170,7 @@ def _primitive(
             return emit(cuda, *operands) if traced else on_arrays(*operands)
 
         globals()[on_arrays.__name__] = primitive  # Numba looks it up by name while registering it
-        _lanewise(primitive, emitter, ours=True, tests=tests)
+        lanewise(primitive, emitter, ours=True, tests=tests)
         return primitive
 
     return extend

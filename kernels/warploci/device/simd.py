@@ -2,14 +2,16 @@
 
 import os
 import platform
+from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import binding
-from numba.core import config
 from numpy.typing import DTypeLike, NDArray
 
 from warploci.errors import DeviceError
 
+NUMBA_CONFIG: Any = numba.config  # its settings are made at run time
 REGISTER_BITS = {"sse": 128, "neon": 128, "avx2": 256, "avx512": 512}
 _NEEDS = {"sse": ["sse2"], "avx2": ["avx2", "fma"], "avx512": ["avx512bw", "avx512dq", "avx512vl"]}
 # The oldest processor of each kind, as LLVM names it.
@@ -35,18 +37,18 @@ def _choose() -> str:
     if name != supported()[-1]:
         # Narrow the compiler's target too, so that the code is what an older processor would get.
         os.environ.update(NUMBA_CPU_NAME=_BASELINE[name], NUMBA_CPU_FEATURES="")
-        config.reload_config()
+        NUMBA_CONFIG.reload_config()
     return name
 
 
 INSTRUCTION_SET = _choose()
 BITS = REGISTER_BITS[INSTRUCTION_SET]
-PROCESSOR = config.CPU_NAME or binding.get_host_cpu_name()
+PROCESSOR = NUMBA_CONFIG.CPU_NAME or binding.get_host_cpu_name()
 
 
 def has(feature: str) -> bool:
     """Whether kernels may use an extension, such as "avx512vnni" or "dotprod"."""
-    return not config.CPU_NAME and bool(_HOST_FEATURES.get(feature))
+    return not NUMBA_CONFIG.CPU_NAME and bool(_HOST_FEATURES.get(feature))
 
 
 def lanes_of(dtype: DTypeLike) -> int:

@@ -76,7 +76,9 @@ class Table:
         if "." in joined or maybe_thousands:
             first = next(n for n, cell in enumerate(written) if "," in cell)
             problem = f"the comma in {written[first]!r} could mark decimals or thousands"
-            raise self.error(rows[first], name, problem, "Write numbers with a point and no thousands mark.")
+            raise self.error(
+                int(rows[first]), name, problem, "Write numbers with a point and no thousands mark."
+            )
         return [cell.replace(",", ".") for cell in written]
 
     def _settle_minus_nine(self, name: str, numbers: NDArray[np.float64]) -> NDArray[np.float64]:

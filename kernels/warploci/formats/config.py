@@ -80,7 +80,8 @@ def _explain(error: Any) -> Iterator[str]:
             if key not in known
         )
     elif error.validator == "enum":
-        yield f"{place}: {error.instance!r} is not a choice. {suggest(error.instance, map(str, error.validator_value))}"
+        remedy = suggest(error.instance, map(str, error.validator_value))
+        yield f"{place}: {error.instance!r} is not a choice. {remedy}"
     else:
         yield f"{place}: {error.message}. {error.schema.get('description', '')}".strip()
 

@@ -79,7 +79,7 @@ class FileStore:
 
 @dataclass(frozen=True, eq=False)
 class Genotypes:
-    """A view of stored genotypes, as copies of the effect allele from 0 to 2. Nothing is read until asked for.
+    """A view of stored genotypes, as copies of the effect allele from 0 to 2, read when asked for.
 
     Attributes
     ----------

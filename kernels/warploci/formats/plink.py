@@ -20,7 +20,8 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
 def _read_fields(path: Path, count: int) -> tuple[list[pa.Array], np.ndarray]:
-    """The first `count` whitespace-separated fields of each line that is not empty, and those lines' numbers."""
+    """The first `count` whitespace-separated fields of each line that is not empty, and those "
+    "lines' numbers."""
     with open_text(path) as file:
         lines = pc.split_pattern(pa.array([file.read()], pa.large_string()), "\n").flatten()
     lines = pc.ascii_trim_whitespace(lines)
@@ -72,7 +73,10 @@ def read_plink(path: StrPath) -> Genotypes:
         )
     size, expected = bed.stat().st_size, 3 + len(markers) * file_width(len(samples))
     if size != expected:
-        problem = f"has {size} bytes, but the {len(markers)} markers and {len(samples)} samples beside it need {expected}"
+        problem = (
+            f"has {size} bytes, but the {len(markers)} markers and {len(samples)} samples beside it "
+            f"need {expected}"
+        )
         raise InputError(bed, problem, f"Check that the .bim and .fam belong to it. If so: {CUT_SHORT}")
     return Genotypes.whole(
         samples, markers, FileStore(str(bed), 3, file_width(len(samples)), len(markers), True), bed

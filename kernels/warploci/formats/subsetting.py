@@ -50,7 +50,7 @@ class SampleFilter:
     def __init__(self, kept: NDArray[np.intp]) -> None:
         chosen = np.zeros((kept[-1] // 16 + 1, 4, 4), np.uint8)
         chosen.flat[kept] = 1
-        self._masks = chosen @ np.uint8([1, 2, 4, 8])
+        self._masks = chosen @ np.array([1, 2, 4, 8], np.uint8)
         bits = 2 * chosen.sum(axis=2, dtype=np.uint8)
         self._shifts, self._bits = (
             bits.cumsum(axis=1, dtype=np.uint8) - bits,

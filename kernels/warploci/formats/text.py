@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from isal import isal_zlib
+from isal.igzip_lib import IsalError
 from xopen import xopen
 
 from warploci.errors import InputError
@@ -23,7 +23,7 @@ def read_errors(path: StrPath) -> Iterator[None]:
         raise InputError(path, f"cannot be opened ({error.strerror})", "Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(path, "is not UTF-8 text", "Save it as plain text or CSV in UTF-8.") from None
-    except (EOFError, OSError, zlib.error, isal_zlib.error) as error:
+    except (EOFError, OSError, zlib.error, IsalError) as error:
         raise InputError(path, f"is truncated or damaged ({error})", CUT_SHORT) from None
 
 

@@ -45,7 +45,10 @@ def _records(path: StrPath, reader: Any) -> Iterator[Any]:
 
 
 def _dosages(path: StrPath, record: Any) -> NDArray:
-    """Shape (alternate alleles, samples), scaled so that any ploidy spans 0 to 2. Imputed dosages come first."""
+    """Shape (alternate alleles, samples), scaled so that any ploidy spans 0 to 2.
+
+    Imputed dosages come first.
+    """
     if "DS" in record.FORMAT:
         imputed = record.format("DS")
         if imputed is not None and imputed.dtype.kind == "f" and imputed.shape[1] == len(record.ALT):

@@ -23,7 +23,7 @@ from warploci.genotypes.packed import COPIES, IS_MISSING, SQUARES, Coding
 
 Result = TypeVar("Result")
 
-MAX_SAMPLES = 4_000_000  # sums of 4 x 127 over the samples must fit in int32
+MAX_SAMPLES = 4_000_000  # sums of 4 x 128 over the samples must fit in int32
 
 
 class Columns:
@@ -123,7 +123,7 @@ class CallBlock:
         return out
 
     def _coded_transposed_times(self, coding: Coding, values: Any) -> Any:
-        xp, fixed = self.device.xp, FixedPoint(values, self.device)
+        xp, fixed = self.device.xp, FixedPoint(values, self.device, signed=False)
         factor = RightFactor(self.transposed(coding), self.device)
         out = xp.empty((self.samples, values.shape[1]))
         fixed.join(xp.ascontiguousarray(factor.products(fixed.digits, self.samples).T), out)

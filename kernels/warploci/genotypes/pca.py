@@ -14,7 +14,7 @@ from warploci.genotypes.relationship import marker_weights, relationship_sum
 
 logger = logging.getLogger(__name__)
 
-_MOST_SAMPLES_FOR_MATRIX = 5000
+_MOST_SAMPLES_FOR_MATRIX = 3000
 _MOST_PASSES = 30
 _TOLERANCE = 1e-7  # of a residual, relative to its eigenvalue
 
@@ -41,7 +41,7 @@ def relationship_times(genotypes: Genotypes, vectors: Any, scaled: bool, device:
 
 
 def _from_matrix(genotypes: Genotypes, count: int, device: Device) -> tuple[Any, Any]:
-    matrix = relationship_sum(genotypes, True, device) / genotypes.shape[0]
+    matrix = relationship_sum(genotypes, True, device, round_weights=False) / genotypes.shape[0]
     if device.is_gpu:
         return device.xp.linalg.eigh(matrix)
     return device.linalg.eigh(
@@ -50,7 +50,7 @@ def _from_matrix(genotypes: Genotypes, count: int, device: Device) -> tuple[Any,
 
 
 def _by_block_lanczos(genotypes: Genotypes, count: int, seed: int, device: Device) -> tuple[Any, Any]:
-    xp, (markers, samples) = device.xp, genotypes.shape
+    xp, samples = device.xp, genotypes.shape[1]
     random = np.random.default_rng(seed)
     basis = images = xp.zeros((samples, 0))
     fresh = device.upload(random.standard_normal((samples, count + 14)))
@@ -80,7 +80,10 @@ def principal_components(
     device: str | Device = "auto",
     threads: int | None = None,
 ) -> PrincipalComponents:
-    """The first `count` components, or as many as the data has. Large cohorts need no samples x samples matrix."""
+    """The first `count` components, or as many as the data has.
+
+    Large cohorts need no samples x samples matrix.
+    """
     markers, samples = genotypes.shape
     if count < 1:
         raise ValueError(f"count must be at least 1, not {count}")

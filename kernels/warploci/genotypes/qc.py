@@ -128,7 +128,10 @@ def quality_control(
         sample_table = _sample_table(genotypes.samples, by_sample, markers, max_sample_missing)
         kept = sample_table["kept"].to_numpy()
         if not kept.any():
-            problem = f"every sample lacks more than {max_sample_missing:g} of its calls (the best {sample_table['missing_rate'].min():.3g})"
+            problem = (
+                f"every sample lacks more than {max_sample_missing:g} of its calls (the best "
+                f"{sample_table['missing_rate'].min():.3g})"
+            )
             raise InputError(genotypes.source, problem, "Raise `genotypes: max_sample_missing`.")
         if not kept.all():
             removed = genotypes.samples[~kept]

@@ -27,7 +27,10 @@ def require_memory(genotypes: Genotypes, matrices: float, device: Device, remedy
     """Refuse, before any work, `matrices` float64 matrices of samples by samples that would not fit."""
     needed, free = 8 * matrices * genotypes.shape[1] ** 2, device.free_bytes()
     if needed > free:
-        problem = f"{genotypes.shape[1]:,} samples need {needed / 1e9:.0f} GB, and the {device.name} has {free / 1e9:.0f} GB free"
+        problem = (
+            f"{genotypes.shape[1]:,} samples need {needed / 1e9:.0f} GB, and the {device.name} has "
+            f"{free / 1e9:.0f} GB free"
+        )
         raise InputError(genotypes.source, problem, remedy)
 
 
@@ -98,7 +101,7 @@ def _add_missing(half: NDArray, block: CallBlock, copies: NDArray, weights: NDAr
     def add_strip(start: int) -> None:
         columns = slice(start, min(start + 64, block.samples))
         values = copies[: len(block), columns] * scale[:, None]
-        inside = slice(*np.searchsorted(samples, np.int32([columns.start, columns.stop])))
+        inside = slice(*np.searchsorted(samples, np.array([columns.start, columns.stop], np.int32)))
         values[markers[inside], samples[inside] - start] = (scale * mean / 2)[markers[inside]]
         sums = np.zeros((block.samples, values.shape[1]))
         add_rows(samples, markers, values, sums)
@@ -117,13 +120,13 @@ def _add_floats(half: Any, block: Block, weights: Any) -> None:
     )
 
 
-def relationship_sum(genotypes: Genotypes, scaled: bool, device: Device) -> Any:
+def relationship_sum(genotypes: Genotypes, scaled: bool, device: Device, round_weights: bool = True) -> Any:
     """The sum over the markers, not yet divided by their number, on the device."""
     half = device.xp.zeros((genotypes.shape[1],) * 2)
     for block in marker_batches(genotypes, device, "Relationship matrix"):
         weights = marker_weights(block, scaled)
         most_missing = 0 if device.is_gpu else 0.2 * len(block) * block.samples
-        if isinstance(block, CallBlock) and block.missing_total <= most_missing:
+        if round_weights and isinstance(block, CallBlock) and block.missing_total <= most_missing:
             _add_calls(half, block, download(weights))
         else:
             _add_floats(half, block, weights)
@@ -144,7 +147,7 @@ def relationship_matrix(
 ) -> NDArray[np.float64]:
     """ZZ' / markers, of shape (samples, samples). A missing call counts as the marker's mean.
 
-    `kind` is "centered" (Z = g - 2p, as GEMMA) or "scaled" (also divided by sqrt(2p(1-p)), as PLINK and GCTA).
+    `kind` is "centered" (Z = g - 2p, as GEMMA) or "scaled" (also over sqrt(2p(1-p)), as PLINK and GCTA).
     """
     if kind not in ("centered", "scaled"):
         raise ValueError(f"kind must be 'centered' or 'scaled', not {kind!r}")

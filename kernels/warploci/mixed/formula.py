@@ -96,7 +96,9 @@ def _rewrite(formula: Formula, tokens: list[Token], text: str, grouping: bool = 
             if grouping and variable.expression:
                 raise ModelError(f"{variable.label!r} cannot group records", "Group them by a column.")
             words.append(
-                formula.placeholder(Variable(*[variable.column] * 2, True) if grouping else variable)
+                formula.placeholder(
+                    Variable(variable.column, variable.column, True) if grouping else variable
+                )
             )
         elif _is(token, "(") and any(_is(each, "|", "||") for each in tokens[at : _closing(tokens, at)]):
             end = _closing(tokens, at)

@@ -60,6 +60,10 @@ class FrameRecords:
     def __len__(self) -> int:
         return len(self._frame)
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._frame.columns)
+
     def _column(self, name: str) -> pd.Series:
         if name not in self._frame:
             raise InputError(self.source, f"has no column {name!r}", suggest(name, self._frame.columns))

@@ -72,7 +72,7 @@ def _inverse(information: NDArray) -> NDArray:
     return root.T @ root
 
 
-def _bounded_step(gradient: NDArray, information: NDArray, lowest: NDArray) -> NDArray:
+def bounded_step(gradient: NDArray, information: NDArray, lowest: NDArray) -> NDArray:
     """The step that maximises the quadratic model, with no entry below `lowest` (an active-set method)."""
     step, free = np.zeros_like(gradient), lowest < 0
     for _ in range(10 * len(step)):
@@ -125,7 +125,7 @@ def maximise(form: Form, response: NDArray, start: NDArray | None = None) -> Opt
             )
             information = newton if _is_definite(newton) else information
         lowest = np.maximum(np.where(variances * weights > _SMALL_SHARE, _DEEPEST_FALL * variances, 0), least)
-        step = _bounded_step(gradient, information, lowest - variances)
+        step = bounded_step(gradient, information, lowest - variances)
         target = _normalised(variances + step, weights, least)
         step = target - variances
         settled = step @ information @ step < _CONVERGED**2 or (np.abs(step) <= _CONVERGED * variances).all()

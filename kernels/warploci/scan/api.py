@@ -27,7 +27,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Inputs:
-    """`tested` and `background` have the same samples. `components` are covariates, a row for each of them."""
+    """`tested` and `background` have the same samples.
+
+    `components` are covariates, a row for each of them.
+    """
 
     tested: Genotypes
     background: Genotypes
@@ -53,7 +56,10 @@ def run_test(
     device: str | Device,
     threads: int | None,
 ) -> pa.Table:
-    """Pass each trait's table, part by part, through `encode` (in a worker) to `write` (in order). Returns the hits."""
+    """Pass each trait's table, part by part, through `encode` (in a worker) to `write` (in order).
+
+    Returns the hits.
+    """
     groups = group_traits(inputs.records, inputs.tested, settings, test == "gxe", inputs.components)
     traits = {name: n for n, name in enumerate(sorted(name for group in groups for name in group.traits))}
     tables, hits = Tables(inputs.tested), BestRows(settings.report_p, settings.max_rows, ("trait", "marker1"))
@@ -93,8 +99,14 @@ class ScanResults:
     hits: pd.DataFrame
 
 
-def _as_arrow(table: Table) -> pa.Table:
-    return pa.table(table)
+def _in_memory(
+    test: str, inputs: Inputs, settings: ScanSettings, device: str | Device, threads: int | None
+) -> tuple[dict[str, pd.DataFrame], pa.Table]:
+    parts: dict[str, list[pa.Table]] = defaultdict(list)
+    hits = run_test(
+        test, inputs, settings, pa.table, lambda name, part: parts[name].append(part), device, threads
+    )
+    return {name: pa.concat_tables(each).to_pandas() for name, each in parts.items()}, hits
 
 
 def scan_markers(
@@ -128,19 +140,7 @@ def scan_markers(
         raise InputError("The scan", f"there is no test {test!r}", suggest(test, TESTS))
     tested = genotypes if markers is None else genotypes.named(markers, "The list of markers")
     inputs = Inputs(tested, genotypes, FrameRecords(records, id))
-    tables, hits = {}, []
-    for test in tests:
-        parts: dict[str, list[pa.Table]] = defaultdict(list)
-        hits.append(
-            run_test(
-                test,
-                inputs,
-                chosen,
-                _as_arrow,
-                lambda name, part, parts=parts: parts[name].append(part),
-                device,
-                threads,
-            )
-        )
-        tables[test] = {name: pa.concat_tables(each).to_pandas() for name, each in parts.items()}
-    return ScanResults(tables, pa.table(adjusted(hits, chosen.max_rows)).to_pandas())
+    tables, hits = zip(*(_in_memory(test, inputs, chosen, device, threads) for test in tests), strict=True)
+    return ScanResults(
+        dict(zip(tests, tables, strict=True)), pa.table(adjusted(hits, chosen.max_rows)).to_pandas()
+    )

@@ -17,7 +17,7 @@ from scipy import sparse
 from warploci.device.cholesky import Cholesky
 from warploci.device.select import Device, download
 from warploci.errors import InputError
-from warploci.mixed.reml import _bounded_step as bounded_step
+from warploci.mixed.reml import bounded_step
 from warploci.scan.records import TraitGroup
 
 logger = logging.getLogger(__name__)
@@ -102,7 +102,8 @@ Inverse = tuple[Callable[[NDArray], NDArray], list[float]]  # multiplies by inve
 
 
 class _Components:
-    """The matrices Vi: first those with a block for each sample, the residuals leading, then the genomic ones."""
+    """The matrices Vi: first those with a block for each sample, the residuals leading, then "
+    "the genomic ones."""
 
     def __init__(self, group: TraitGroup, robust: bool, relationship: Any, device: Device) -> None:
         self.blocks, self.device = _Blocks(group), device
@@ -129,7 +130,7 @@ class _Components:
         related = [download(matrix @ self.device.upload(vectors)) for matrix in self.genomic]
         return [self.blocks.matrix(each) @ vectors for each in self.entries] + related
 
-    def by_sample(self, variances: NDArray) -> NDArray:
+    def by_sample(self, variances: NDArray) -> Any:
         return sum(variance * each for variance, each in zip(variances, self.entries, strict=False))
 
     def inverse(self, variances: NDArray) -> Inverse:
@@ -138,7 +139,7 @@ class _Components:
             return self.blocks.matrix(entries).__matmul__, [entries @ each for each in self.entries]
         upload = self.device.upload
         places = upload(self.blocks.rows), upload(self.blocks.columns)
-        whole = sum(
+        whole: Any = sum(
             float(variance) * each
             for variance, each in zip(variances[len(self.entries) :], self.genomic, strict=True)
         )

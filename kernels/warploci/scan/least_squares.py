@@ -31,7 +31,10 @@ class Sums:
 
 
 def eliminate(sums: Sums, count: int, xp: Any) -> tuple[Sums, Any]:
-    """Project the first `count` columns out of the rest. Also returns the log determinant of their products."""
+    """Project the first `count` columns out of the rest.
+
+    Also returns the log determinant of their products.
+    """
     gram, cross, total, freedom, log_determinant = sums.gram, sums.cross, sums.total, sums.freedom, 0.0
     for column in range(count):
         usable = gram[0, 0] > ALIASED * sums.sizes[column]

@@ -1,8 +1,8 @@
 """The linear model of a group of traits, which turns markers into sums of squares and products.
 
-A marker enters as its dosage times each `multiplier`: the constant for its main effect, then the environment's
-columns. Everything about the records is summed by sample beforehand, so that a block of markers needs only
-matrix products with fixed columns.
+A marker enters as its dosage times each `multiplier`: the constant for its main effect, then the
+environment's columns. Everything about the records is summed by sample beforehand, so that a block of markers
+needs only matrix products with fixed columns.
 """
 
 import threading
@@ -47,7 +47,8 @@ def needs_covariance(group: TraitGroup, settings: ScanSettings) -> bool:
 
 
 class LinearModel:
-    """Whitened records: `basis` of the covariates, the traits' `residuals`, `multipliers` and genomic `loadings`."""
+    """Whitened records: `basis` of the covariates, the traits' `residuals`, `multipliers` and "
+    "genomic `loadings`."""
 
     def __init__(
         self, group: TraitGroup, settings: ScanSettings, hard_calls: bool, relationship: Any, device: Device
@@ -109,7 +110,8 @@ class LinearModel:
         return Columns(values, self.device, self.hard_calls, digits)
 
     def marker_sums(self, block: Block) -> tuple[Sums, Any]:
-        """The sums for each marker's columns, with the covariates projected out; and its number of records."""
+        """The sums for each marker's columns, with the covariates projected out; and its "
+        "number of records."""
         squares = block.sum_of_squares[:, None] if self.is_plain else block.squares_times(self._squares)
         lost = (
             block.missing_times(self._lost_columns()) if self.drops_missing and block.missing_total else None
@@ -117,7 +119,8 @@ class LinearModel:
         return self._projected(self._symmetric(squares, self._pairs), block.times(self.crossing), lost)
 
     def dense_sums(self, factors: Sequence[Any], absent: Any) -> tuple[Sums, Any]:
-        """The same for the multipliers times each of several float matrices, which are zero where `absent`."""
+        """The same for the multipliers times each of several float matrices, which are zero "
+        "where `absent`."""
         xp, width = self.device.xp, self.multipliers.shape[1]
         gram = xp.empty((len(factors), width, len(factors), width, len(factors[0])))
         for i, first in enumerate(factors):
@@ -174,7 +177,10 @@ class LinearModel:
         ], records
 
     def _lost_columns(self) -> Columns:
-        """What each sample adds to the covariates' and traits' own sums. Made when a call is first missing."""
+        """What each sample adds to the covariates' and traits' own sums.
+
+        Made when a call is first missing.
+        """
         with self._lock:
             if self._lost is None:
                 basis, residuals, (first, second) = self.basis, self.residuals, np.triu_indices(self.rank)
@@ -182,7 +188,10 @@ class LinearModel:
                     32 * len(basis) * (len(first) + (self.rank + 1) * residuals.shape[1])
                     > self.device.free_bytes()
                 ):
-                    problem = f"dropping missing calls with {self.rank} covariate columns needs more memory than is free"
+                    problem = (
+                        f"dropping missing calls with {self.rank} covariate columns needs more "
+                        "memory than is free"
+                    )
                     raise InputError(self.group.source, problem, "Set `missing_calls: mean` in the scan.")
                 products = [
                     basis[:, first] * basis[:, second],

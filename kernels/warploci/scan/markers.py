@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from warploci.device.select import Device, download
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, map_blocks
+from warploci.scan.hits import TAIL
 from warploci.scan.least_squares import Tests, f_tests
 from warploci.scan.linear import LinearModel, needs_covariance
 from warploci.scan.records import TraitGroup
 from warploci.scan.relatedness import Relationships, among, folds
-from warploci.scan.hits import TAIL
 from warploci.scan.results import BestRows, Rows, finish, take
 from warploci.scan.settings import ScanSettings
 from warploci.scan.spectral import SpectralModel

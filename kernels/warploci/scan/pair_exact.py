@@ -10,9 +10,9 @@ from warploci.formats.genotypes import Genotypes
 from warploci.formats.packing import pack
 from warploci.genotypes.blocks import Block, read_block, row_dots
 from warploci.genotypes.packed import LOW_BITS, call_masks
+from warploci.scan.hits import TAIL
 from warploci.scan.least_squares import Sums, f_tests
 from warploci.scan.linear import LinearModel
-from warploci.scan.hits import TAIL
 from warploci.scan.results import Rows, concatenate, finish, take
 from warploci.scan.settings import ScanSettings
 from warploci.scan.spectral import SpectralModel
@@ -61,7 +61,8 @@ class ExactPairs:
         return self.mixed.at_null_ratio(sums, self.mixed.rotate(block), self.trait)
 
     def _factors(self, first: NDArray, second: NDArray) -> tuple[list[Any], Any, Block, Any]:
-        """a, b and their product; the samples to drop; and the block of the distinct markers with its index."""
+        """a, b and their product; the samples to drop; and the block of the distinct markers "
+        "with its index."""
         markers, index = np.unique(np.stack([first, second]), return_inverse=True)
         block, index = (
             read_block(self.genotypes, markers, self.device),

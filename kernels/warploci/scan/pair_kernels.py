@@ -58,7 +58,8 @@ def bit_planes(block: CallBlock, planes: int, markers: int, across_lanes: bool) 
 
 @subroutine
 def count_strip(lanes: NDArray, start: int, strip: NDArray, first: int, counts: NDArray, at: int) -> None:
-    """The bits that one plane of a vector of markers, from `start` on, shares with each of six rows of `strip`."""
+    """The bits that one plane of a vector of markers, from `start` on, shares with each of six "
+    "rows of `strip`."""
     s0 = s1 = s2 = s3 = s4 = s5 = splat(np.uint32(0))
     for word in range(strip.shape[1]):
         bits = load(lanes, start + word * _LANES)

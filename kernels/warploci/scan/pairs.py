@@ -57,7 +57,7 @@ def _scan_trait(exact: ExactPairs) -> BestRows:
             else:
                 a, b = _all_pairs(first, second)
             best.add(exact.test(a[a < b], b[a < b], best.least_tail))
-            survivors += np.count_nonzero(a < b)
+            survivors += int(np.count_nonzero(a < b))
         return survivors
 
     batches = [

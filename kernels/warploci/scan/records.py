@@ -31,7 +31,8 @@ class TraitGroup:
     samples, owner
         The samples that have records, as indexes into the genotypes, and each record's place among them.
     values, covariates
-        Shapes (records, traits) and (records, columns). The covariates span the intercept and the environment.
+        Shapes (records, traits) and (records, columns). The covariates span the intercept and the
+        environment.
     environment
         For a test by environment, each record's number, or its level as an integer.
     """
@@ -108,7 +109,8 @@ def group_traits(
 ) -> list[TraitGroup]:
     """Each trait keeps every record that has its value, the covariates and a genotype.
 
-    `records` are `Phenotypes` or the like. `components` are further covariates, a row for each genotyped sample.
+    `records` are `Phenotypes` or the like. `components` are further covariates, a row for each genotyped
+    sample.
     """
     sample_of = match_samples(
         records.ids, genotypes.samples, records.source, genotypes.source, removed=genotypes.removed_samples

@@ -1,4 +1,5 @@
-"""The relationship matrices that a scan corrects with: of all markers, or leaving out one chromosome at a time."""
+"""The relationship matrices that a scan corrects with: of all markers, or leaving out one "
+"chromosome at a time."""
 
 import logging
 from collections.abc import Iterator
@@ -22,7 +23,8 @@ MOST_FOLDS = 50
 def folds(tested: Genotypes, background: Genotypes) -> Iterator[tuple[NDArray[np.intp], NDArray[np.bool_]]]:
     """The tested markers of each chromosome, and the background markers to leave out for them.
 
-    Beyond 50 chromosomes or contigs, neighbours are left out together. For markers with no chromosome nothing is.
+    Beyond 50 chromosomes or contigs, neighbours are left out together. For markers with no chromosome nothing
+    is.
     """
     own, theirs = tested.markers["chromosome"], background.markers["chromosome"]
     codes, names = pd.concat([theirs, own]).factorize()

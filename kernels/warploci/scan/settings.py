@@ -90,5 +90,5 @@ def settings_of_test(test: str, name: str, config: Mapping[str, Any], source: st
     try:
         ScanSettings(**{key: value for key, value in own.items() if key != "pcs"})
     except InputError as error:
-        raise InputError(source, *error.args[1:3], place) from None
+        raise InputError(source, error.args[1], error.args[2], place) from None
     return own

@@ -1,9 +1,9 @@
 """The exact mixed model, in the eigenvectors of the relationship matrix with the covariates projected out.
 
 With eigenvalues s and a variance ratio r, REML's matrix P is the linear model's projection less
-r s / (1 + r s) of each eigenvector (Kang et al. 2008, Genetics 178:1709). So a marker is rotated once, and its
-sums at any ratio are matrix products. They are smooth in log r, and a polynomial through nine ratios gives
-each marker its own optimum.
+r s / (1 + r s) of each eigenvector (Kang et al. 2008, Genetics 178:1709). So a marker is rotated once, and
+its sums at any ratio are matrix products. They are smooth in log r, and a polynomial through nine ratios
+gives each marker its own optimum.
 """
 
 from dataclasses import replace
@@ -49,7 +49,10 @@ def _eigenpairs(model: LinearModel, relationship: Any) -> tuple[Any, Any]:
 
 
 class SpectralModel:
-    """A linear model with a genomic random effect. `log_ratios` are the traits' REML estimates with no marker."""
+    """A linear model with a genomic random effect.
+
+    `log_ratios` are the traits' REML estimates with no marker.
+    """
 
     def __init__(self, model: LinearModel, relationship: Any) -> None:
         self.linear, self.device = model, model.device

@@ -73,7 +73,8 @@ def polygenic_values(dosages: NDArray, traits: int, random: np.random.Generator)
 
 
 class _Unrelated:
-    """A store that makes up the packed calls of unrelated samples as they are read, for cohorts of any size."""
+    """A store that makes up the packed calls of unrelated samples as they are read, for "
+    "cohorts of any size."""
 
     hard_calls = True
 
@@ -96,7 +97,10 @@ class _Unrelated:
 def simulate_unrelated(
     samples: int, markers: int, *, missing_rate: float = 0.0, chromosomes: int = 20, seed: int = 0
 ) -> Genotypes:
-    """Unlinked markers in Hardy-Weinberg proportions. They take no memory, and are the same at every reading."""
+    """Unlinked markers in Hardy-Weinberg proportions.
+
+    They take no memory, and are the same at every reading.
+    """
     table = marker_table(
         markers, chromosome=np.arange(markers) * chromosomes // markers + 1, position=np.arange(markers) + 1
     )
