@@ -1,4 +1,4 @@
-"""What every stage's rules share."""
+# What every stage's rules share.
 
 import importlib.util
 import sys
@@ -22,10 +22,17 @@ def plain_errors():
 CONFIG_FILE = ", ".join(map(str, dict.fromkeys(workflow.configfiles))) or "The config"
 
 with plain_errors():
-    settings = check_config(config, Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).parent / "workflow/schemas/config.schema.yaml", CONFIG_FILE)
+    settings = check_config(
+        config,
+        Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).parent
+        / "workflow/schemas/config.schema.yaml",
+        CONFIG_FILE,
+    )
 
 # The node that submits often has no card, so `auto` asks for one wherever the GPU extra is installed.
-WANTS_GPU = settings["device"] == "gpu" or (settings["device"] == "auto" and importlib.util.find_spec("cupy") is not None)
+WANTS_GPU = settings["device"] == "gpu" or (
+    settings["device"] == "auto" and importlib.util.find_spec("cupy") is not None
+)
 GPUS = int(WANTS_GPU)
 # Rules hand this over as a resource, not a param: it does not change results, so it should not rerun jobs.
 DEVICE = settings["device"]

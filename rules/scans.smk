@@ -53,7 +53,9 @@ for scan_name, scan in settings.get("scans", {}).items():
 
 rule scan_hits:
     input:
-        lambda wildcards: expand("results/scans/{{name}}/parts/{test}.arrow", test=settings["scans"][wildcards.name]["tests"]),
+        lambda wildcards: expand(
+            "results/scans/{{name}}/parts/{test}.arrow", test=settings["scans"][wildcards.name]["tests"]
+        ),
     output:
         "results/scans/{name}/hits.tsv.gz",
     log:

@@ -12,7 +12,7 @@ import yaml
 from warploci import read_genotypes
 from warploci.cli import main
 
-pytestmark = [pytest.mark.workflow, pytest.mark.xdist_group("example")]
+pytestmark = pytest.mark.workflow
 
 
 def run(project, *arguments):

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -117,11 +117,13 @@ def map_batches(
 
     def read() -> None:
         try:
-            for batch in batches:
+            for n, batch in enumerate(batches):
                 size = batch_bytes(batch) if callable(batch_bytes) else batch_bytes
                 if not budget.take(size):
                     return
-                under_way.put((pool.submit(work, batch), size))
+                under_way.put((future := pool.submit(work, batch), size))
+                if device.is_gpu and n == 0:  # or every worker would compile the same kernels
+                    wait([future])
         finally:
             under_way.put(None)
 

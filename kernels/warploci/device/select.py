@@ -97,7 +97,10 @@ def find_cards() -> tuple[int, str]:
     if importlib.util.find_spec("cupy") is None:
         return 0, f"CuPy is not installed. {INSTALL_HINT}"
     try:
-        return importlib.import_module("cupy").cuda.runtime.getDeviceCount(), "CUDA sees no card."
+        cupy = importlib.import_module("cupy")
+        # Each kind of sum would compile CUB's templates first, for seconds. Its prebuilt routines stay on.
+        cupy._core.set_reduction_accelerators([])
+        return cupy.cuda.runtime.getDeviceCount(), "CUDA sees no card."
     except (ImportError, RuntimeError) as error:
         return 0, f"CUDA does not start ({error}). Check the NVIDIA driver with nvidia-smi."
 

@@ -57,7 +57,9 @@ class Table:
         rows = np.flatnonzero(np.not_equal(labels, np.array(None)))
         written = self._with_decimal_points(name, labels[rows].tolist(), rows)
         if not all(map(_NUMBER.fullmatch, written)):
-            row = next(row for row, cell in zip(rows, written, strict=True) if not _NUMBER.fullmatch(cell))
+            row = next(
+                int(row) for row, cell in zip(rows, written, strict=True) if not _NUMBER.fullmatch(cell)
+            )
             remedy = "Correct it, or if it means a missing value, list it under `phenotypes: missing`."
             raise self.error(row, name, f"{labels[row]!r} is not a number", remedy)
         numbers = np.full(len(labels), np.nan)

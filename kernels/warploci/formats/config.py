@@ -102,4 +102,5 @@ def check_config(config: Mapping[str, Any], schema_path: StrPath, source: str) -
             "\n  ".join([f"{source} needs correcting (config/README.md lists every key):", *problems])
         )
     _fill_defaults(checked, schema)
-    return dict(checked)
+    # Snakemake compares params as text, so the order of keys must not depend on how they were written.
+    return dict(json.loads(json.dumps(checked, sort_keys=True)))

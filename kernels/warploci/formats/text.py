@@ -23,7 +23,7 @@ def read_errors(path: StrPath) -> Iterator[None]:
         raise InputError(path, f"cannot be opened ({error.strerror})", "Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(path, "is not UTF-8 text", "Save it as plain text or CSV in UTF-8.") from None
-    except (EOFError, OSError, zlib.error, IsalError) as error:
+    except (EOFError, OSError, zlib.error, IsalError) as error:  # type: ignore[misc]  # isal's stub is wrong
         raise InputError(path, f"is truncated or damaged ({error})", CUT_SHORT) from None
 
 
