@@ -5,7 +5,8 @@ include: "scans_settings.smk"
 
 
 for scan_name, scan in settings.get("scans", {}).items():
-    require("genotypes", f"scans.{scan_name}")
+    if needs_genotypes(scan):
+        require("genotypes", f"scans.{scan_name}")
     require("phenotypes", f"scans.{scan_name}")
     TARGETS.append(f"results/scans/{scan_name}/hits.tsv.gz")
     with plain_errors():
@@ -21,12 +22,7 @@ for scan_name, scan in settings.get("scans", {}).items():
             name:
                 f"scan_{scan_name}_{test}"
             input:
-                cohort=COHORT,
-                calls=STORED_GENOTYPES,
-                phenotypes=phenotype_files,
-                markers=scan.get("markers", []),
-                grm_markers=settings["genotypes"].get("grm_markers", []) if "grm" in test_settings else [],
-                pca="results/genotypes/pca.tsv" if scan["pcs"] else [],
+                **scan_files(scan, test),
             output:
                 tables=tables,
                 hits=f"results/scans/{scan_name}/parts/{test}.arrow",
@@ -53,7 +49,8 @@ for scan_name, scan in settings.get("scans", {}).items():
 
 rule scan_hits:
     input:
-        lambda wildcards: expand(
+        trait_map=lambda wildcards: settings["scans"][wildcards.name].get("trait_map", []),
+        parts=lambda wildcards: expand(
             "results/scans/{{name}}/parts/{test}.arrow", test=settings["scans"][wildcards.name]["tests"]
         ),
     output:
@@ -70,6 +67,7 @@ rule scan_hits:
         runtime=growing(10),
     params:
         max_rows=lambda wildcards: settings["scans"][wildcards.name]["max_rows"],
+        cis_distance=lambda wildcards: settings["scans"][wildcards.name]["cis_distance"],
         code=code_digest("warploci.scan.hits"),
     script:
         "../scripts/scan_hits.py"

@@ -1,7 +1,7 @@
 # What the rules for scans work out from the config.
 
 from warploci.formats.tables import require_columns
-from warploci.scan.settings import MOST_TRAIT_TABLES, settings_of_test, table_name
+from warploci.scan.settings import MOST_TRAIT_TABLES, PAIR_TESTS, settings_of_test, table_name
 
 
 def listed_traits(scan):
@@ -19,3 +19,21 @@ def trait_tables(folder, traits):
     if 0 < len(traits) <= MOST_TRAIT_TABLES:
         return [f"{folder}/{table_name(trait)}" for trait in traits]
     return directory(folder)
+
+
+def needs_genotypes(scan):
+    return "predictors" not in scan or scan["relatedness"] != "none" or scan["pcs"] > 0
+
+
+def scan_files(scan, test):
+    """The inputs of a job that loads a scan's data, by the names that `load_inputs` knows."""
+    files = {"phenotypes": phenotype_files(None)}
+    keys = ["markers", "predictors", *["pair_with"] * (test in PAIR_TESTS)]
+    files |= {key: scan[key] for key in keys if key in scan}
+    if needs_genotypes(scan):
+        files |= {"cohort": COHORT, "calls": STORED_GENOTYPES}
+    if scan["relatedness"] != "none" and "grm_markers" in settings["genotypes"]:
+        files["grm_markers"] = settings["genotypes"]["grm_markers"]
+    if scan["pcs"]:
+        files["pca"] = "results/genotypes/pca.tsv"
+    return files

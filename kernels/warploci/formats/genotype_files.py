@@ -12,7 +12,7 @@ from warploci.formats.genotype_table import read_genotype_table
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.output import StrPath
 from warploci.formats.plink import read_plink
-from warploci.formats.text import open_text
+from warploci.formats.text import read_names
 
 _VCF = (".vcf", ".vcf.gz", ".vcf.bgz", ".bcf")
 
@@ -58,9 +58,5 @@ def convert_genotypes(path: StrPath, output: StrPath, spool_path: StrPath, **rea
 
 
 def only_listed(genotypes: Genotypes, path: StrPath | None) -> Genotypes:
-    """The markers that a file names, if one is given. Names are separated by lines, spaces or commas."""
-    if not path:
-        return genotypes
-    with open_text(path) as file:
-        names = {word.strip('"') for word in file.read().replace(",", " ").split()}
-    return genotypes.named(names, path)
+    """The markers that a file names, if one is given."""
+    return genotypes.named(read_names(path), path) if path else genotypes

@@ -91,6 +91,8 @@ class Genotypes:
         What one stored copy was written as: 0.5 for inbred lines coded 0 and 1. Effects are per written unit.
     removed_samples
         Samples that quality control took out.
+    are_measurements
+        Whether the values are expression levels or the like, in any units, in place of genotypes.
     """
 
     samples: NDArray[np.object_]
@@ -102,6 +104,7 @@ class Genotypes:
     source: str
     unit: float = 1.0
     removed_samples: frozenset[str] = frozenset()
+    are_measurements: bool = False
 
     @classmethod
     def whole(

@@ -80,7 +80,10 @@ class Phenotypes:
 
 
 def read_phenotypes(
-    path: StrPath | Sequence[StrPath], id: str | None = None, missing: Collection[object] | None = None
+    path: StrPath | Sequence[StrPath],
+    id: str | None = None,
+    missing: Collection[object] | None = None,
+    else_first: bool = False,
 ) -> Phenotypes:
     """Read a table of records, or join several on the sample ID.
 
@@ -90,10 +93,14 @@ def read_phenotypes(
         The column of sample IDs. By default IID, sample or id, if the table has one.
     missing
         Further codes for a missing value. If this is left out, a -9 among measurements is an error.
+    else_first
+        Take the IDs from the first column if there is no column `id`.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     codes = None if missing is None else [str(code) for code in missing]
     tables = [read_table(each, [id] if id else ID_COLUMNS, codes) for each in paths]
+    if else_first:
+        id = tables[0].header.names[tables[0].header.find(*([id] if id else []), *ID_COLUMNS) or 0]
     if id is None and (found := tables[0].header.find(*ID_COLUMNS)) is not None:
         id = tables[0].header.names[found]
     if id is None:

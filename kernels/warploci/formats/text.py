@@ -32,3 +32,9 @@ def open_text(path: StrPath) -> Iterator[IO[str]]:
     """A UTF-8 file with any line endings. Errors in reading it, inside the block too, name the file."""
     with read_errors(path), xopen(path, "rt", encoding="utf-8-sig", threads=0) as file:
         yield file
+
+
+def read_names(path: StrPath) -> frozenset[str]:
+    """Names that are separated by lines, spaces or commas."""
+    with open_text(path) as file:
+        return frozenset(word.strip('"') for word in file.read().replace(",", " ").split())

@@ -3,39 +3,27 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from warploci.device.select import Device, use
 from warploci.errors import InputError, suggest
 from warploci.formats.genotypes import Genotypes
+from warploci.formats.predictors import as_predictors
 from warploci.mixed.records import FrameRecords
 from warploci.scan.hits import TAIL, adjusted
-from warploci.scan.markers import MarkerScan
+from warploci.scan.inputs import Inputs
+from warploci.scan.markers import scan_single_markers
 from warploci.scan.records import group_traits
 from warploci.scan.results import BestRows
-from warploci.scan.settings import MOST_TRAIT_TABLES, TESTS, ScanSettings
+from warploci.scan.settings import BY_ENVIRONMENT, MOST_TRAIT_TABLES, TESTS, ScanSettings
 from warploci.scan.tables import Table, Tables
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """`tested` and `background` have the same samples.
-
-    `components` are covariates, a row for each of them.
-    """
-
-    tested: Genotypes
-    background: Genotypes
-    records: Any
-    components: NDArray | None = None
 
 
 def _cpu_seconds(test: str, inputs: Inputs, traits: int, settings: ScanSettings) -> float:
@@ -60,7 +48,7 @@ def run_test(
 
     Returns the hits.
     """
-    groups = group_traits(inputs.records, inputs.tested, settings, test == "gxe", inputs.components)
+    groups = group_traits(inputs.records, inputs.tested, settings, test in BY_ENVIRONMENT, inputs.components)
     traits = {name: n for n, name in enumerate(sorted(name for group in groups for name in group.traits))}
     tables, hits = Tables(inputs.tested), BestRows(settings.report_p, settings.max_rows, ("trait", "marker1"))
     with_tables = len(traits) <= MOST_TRAIT_TABLES
@@ -76,9 +64,9 @@ def run_test(
                     write(name, encode(tables.of_pairs(rows)))
         else:
             encoder = (lambda rows: encode(tables.of_markers(rows))) if with_tables else None
-            for name, encoded in MarkerScan(
-                inputs.tested, inputs.background, groups, traits, settings, hits, encoder, chosen
-            ).run():
+            for name, encoded in scan_single_markers(
+                test, inputs, groups, traits, settings, hits, encoder, chosen
+            ):
                 write(name, encoded)
     rows = hits.rows()
     if hits.was_cut:
@@ -110,12 +98,14 @@ def _in_memory(
 
 
 def scan_markers(
-    genotypes: Genotypes,
+    genotypes: Genotypes | None,
     records: pd.DataFrame,
     *,
     tests: Sequence[str] | str = ("gwas",),
     id: str | None = None,
     markers: Sequence[str] | None = None,
+    pair_with: Sequence[str] | None = None,
+    predictors: pd.DataFrame | None = None,
     device: str | Device = "auto",
     threads: int | None = None,
     **settings: Any,
@@ -132,14 +122,27 @@ def scan_markers(
         Any of "gwas", "gxe" and "epistasis".
     markers
         Test only the markers of these names.
+    pair_with
+        Test only the pairs that hold a marker of these names.
+    predictors
+        Measurements to test in place of the genotypes: a row for each sample, with the same ID column.
+        Without relatedness, `genotypes` may then be None.
     settings
         The other keys of a scan in the config, such as `traits`, `covariates` and `relatedness`.
     """
     chosen, tests = ScanSettings(**settings), [tests] if isinstance(tests, str) else tests
     for test in set(tests).difference(TESTS):
         raise InputError("The scan", f"there is no test {test!r}", suggest(test, TESTS))
-    tested = genotypes if markers is None else genotypes.named(markers, "The list of markers")
-    inputs = Inputs(tested, genotypes, FrameRecords(records, id))
+    measured = None if predictors is None else as_predictors(FrameRecords(predictors, id), "The predictors")
+    if (cohort := genotypes or measured) is None or (genotypes is None and chosen.relatedness != "none"):
+        raise InputError("The scan", "has no genotypes", "Give some, or predictors and `relatedness='none'`.")
+    inputs = Inputs(
+        cohort, cohort, FrameRecords(records, id), None, None if pair_with is None else frozenset(pair_with)
+    )
+    if genotypes is not None and measured is not None:
+        inputs = inputs.with_predictors(measured)
+    if markers is not None:
+        inputs = replace(inputs, tested=inputs.tested.named(markers, "The list of markers"))
     tables, hits = zip(*(_in_memory(test, inputs, chosen, device, threads) for test in tests), strict=True)
     return ScanResults(
         dict(zip(tests, tables, strict=True)), pa.table(adjusted(hits, chosen.max_rows)).to_pandas()

@@ -12,28 +12,19 @@ from warploci.device.select import Device, download
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, map_blocks
 from warploci.scan.hits import TAIL
+from warploci.scan.inputs import Inputs
 from warploci.scan.least_squares import Tests, f_tests
-from warploci.scan.linear import LinearModel, needs_covariance
+from warploci.scan.linear import LinearModel
+from warploci.scan.null_models import MixedModel, null_models
 from warploci.scan.records import TraitGroup
-from warploci.scan.relatedness import Relationships, among, folds
 from warploci.scan.results import BestRows, Rows, finish, take
 from warploci.scan.settings import ScanSettings
-from warploci.scan.spectral import SpectralModel
 from warploci.scan.tails import least_share
 
 logger = logging.getLogger(__name__)
 
 # Gets a trait's rows for some markers, in a worker thread. What it returns is yielded in order.
 Encoder = Callable[[Rows], Any]
-
-
-def linear_models(
-    groups: list[TraitGroup], settings: ScanSettings, hard_calls: bool, relationship: Any, device: Device
-) -> Iterator[LinearModel]:
-    for group in groups:
-        for part in group.one_by_one() if needs_covariance(group, settings) else [group]:
-            related = among(relationship, part.samples, device) if needs_covariance(part, settings) else None
-            yield LinearModel(part, settings, hard_calls, related, device)
 
 
 @dataclass(frozen=True)
@@ -44,6 +35,7 @@ class MarkerScan:
     With no `encode`, only hits are finished, which is far quicker for thousands of traits.
     """
 
+    test: str  # gwas, dominance or gxe
     tested: Genotypes
     background: Genotypes
     groups: list[TraitGroup]
@@ -55,27 +47,11 @@ class MarkerScan:
 
     def run(self) -> Iterator[tuple[str, Any]]:
         """Yield a trait and its next encoded rows."""
-        everything, settings, device = np.arange(self.tested.shape[0]), self.settings, self.device
-        if settings.relatedness == "none":
-            for model in linear_models(self.groups, settings, self.tested.hard_calls, None, device):
-                yield from self._scan(model, None, everything)
-            return
-        related = Relationships(self.background, settings, device)
-        models = list(linear_models(self.groups, settings, self.tested.hard_calls, related.whole, device))
-        parts = (
-            folds(self.tested, self.background)
-            if settings.relatedness == "loco"
-            else [(everything, np.array(False))]
-        )
-        for markers, left_out in parts:
-            relationship = related.without(left_out)
-            for model in models:
-                yield from self._scan(
-                    model, SpectralModel(model, among(relationship, model.group.samples, device)), markers
-                )
+        for null in null_models(self.tested, self.background, self.groups, self.settings, self.device):
+            yield from self._scan(null.linear, null.mixed, null.markers)
 
     def _scan(
-        self, model: LinearModel, mixed: SpectralModel | None, markers: NDArray
+        self, model: LinearModel, mixed: MixedModel | None, markers: NDArray
     ) -> Iterator[tuple[str, Any]]:
         xp, names, width = self.device.xp, model.group.traits, model.multipliers.shape[1]
         tested = max(1, width - 1)
@@ -135,3 +111,19 @@ class MarkerScan:
         for name in ("beta", "standard_error"):  # with several environments there is no one effect
             rows[name] = rows[name] / self.tested.unit if width <= 2 else np.full_like(rows[name], np.nan)
         return rows
+
+
+def scan_single_markers(
+    test: str,
+    inputs: Inputs,
+    groups: list[TraitGroup],
+    traits: dict[str, int],
+    settings: ScanSettings,
+    hits: BestRows,
+    encode: Encoder | None,
+    device: Device,
+) -> Iterator[tuple[str, Any]]:
+    """Yield each trait with its next encoded rows."""
+    yield from MarkerScan(
+        test, inputs.tested, inputs.background, groups, traits, settings, hits, encode, device
+    ).run()

@@ -13,9 +13,9 @@ from warploci.genotypes.packed import LOW_BITS, call_masks
 from warploci.scan.hits import TAIL
 from warploci.scan.least_squares import Sums, f_tests
 from warploci.scan.linear import LinearModel
+from warploci.scan.null_models import MixedModel
 from warploci.scan.results import Rows, concatenate, finish, take
 from warploci.scan.settings import ScanSettings
-from warploci.scan.spectral import SpectralModel
 
 # A pair rests on its small cells if they hold more than this share of the product's information.
 _MOST_FROM_SMALL_CELLS = 0.25
@@ -31,7 +31,7 @@ class ExactPairs:
         self,
         genotypes: Genotypes,
         model: LinearModel,
-        mixed: SpectralModel | None,
+        mixed: MixedModel | None,
         trait: int,
         settings: ScanSettings,
     ) -> None:

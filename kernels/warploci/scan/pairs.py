@@ -11,15 +11,13 @@ from warploci.device.select import Device
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import read_block
-from warploci.scan.markers import linear_models
+from warploci.scan.null_models import null_models
 from warploci.scan.pair_exact import ExactPairs
 from warploci.scan.pair_kernels import MARKER_STEP
 from warploci.scan.pair_screen import PairScreen
 from warploci.scan.records import TraitGroup
-from warploci.scan.relatedness import Relationships, among
 from warploci.scan.results import BestRows
 from warploci.scan.settings import ScanSettings
-from warploci.scan.spectral import SpectralModel
 
 logger = logging.getLogger(__name__)
 
@@ -78,12 +76,7 @@ def scan_pairs(
     """
     if tested.shape[0] < 2:
         raise InputError(tested.source, "only one marker is left to test", "A scan of pairs needs two.")
-    relationship = (
-        None if settings.relatedness == "none" else Relationships(background, settings, device).whole
-    )
-    for model in linear_models(groups, settings, tested.hard_calls, relationship, device):
-        samples = model.group.samples
-        mixed = None if relationship is None else SpectralModel(model, among(relationship, samples, device))
-        genotypes = tested.subset(samples=samples)
+    for _, model, mixed in null_models(tested, background, groups, settings, device, for_pairs=True):
+        genotypes = tested.subset(samples=model.group.samples)
         for trait, name in enumerate(model.group.traits):
             yield name, _scan_trait(ExactPairs(genotypes, model, mixed, trait, settings))

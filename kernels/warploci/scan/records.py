@@ -44,6 +44,7 @@ class TraitGroup:
     covariates: NDArray[np.float64]
     environment: NDArray | None
     source: str
+    is_binary: bool = False  # then there is one trait, with 1 for a case and 0 for a control
 
     @property
     def has_repeats(self) -> bool:

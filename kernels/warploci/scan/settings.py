@@ -7,16 +7,22 @@ from urllib.parse import quote
 
 from warploci.errors import InputError, suggest
 
-TESTS = ("gwas", "gxe", "epistasis")
+TESTS = ("gwas", "dominance", "gxe", "epistasis", "epistasis_gxe")
+PAIR_TESTS, BY_ENVIRONMENT = ("epistasis", "epistasis_gxe"), ("gxe", "epistasis_gxe")
 MOST_TRAIT_TABLES = 999  # with more traits, the hits are the only table
-_KEYS_OF_TEST = {"gxe": ("gxe_errors",), "epistasis": ("pair_test", "min_cell_count", "max_pair_r2")}
+# Keys that name files, or that bear only on what follows the tests.
+_OTHER_KEYS = {"tests", "markers", "pair_with", "predictors", "shards", "trait_map", "cis_distance"}
+_OTHER_KEYS |= {"permutations", "clump_r2", "clump_distance", "joint_model", "plots"}
+_PAIR_KEYS = {"pair_test", "min_cell_count", "max_pair_r2"}
 _CHOICES = {
     "relatedness": ("loco", "all", "none"),
     "grm": ("centered", "scaled"),
     "gxe_errors": ("robust", "classical"),
     "missing_calls": ("drop", "mean"),
     "repeats": ("random", "independent"),
-    "pair_test": ("product",),
+    "pair_test": ("product", "genotypic"),
+    "missing_traits": ("drop", "mean"),
+    "mixed_model": ("auto", "exact", "matrix_free"),
 }
 
 
@@ -32,6 +38,9 @@ class ScanSettings:
     grm: str = "centered"
     gxe_errors: str = "robust"
     missing_calls: str | None = None
+    missing_traits: str = "drop"
+    case: str | None = None
+    mixed_model: str = "auto"
     repeats: str = "random"
     report_p: float = 1e-5
     max_rows: int = 1_000_000
@@ -71,19 +80,17 @@ def table_name(trait: str) -> str:
 def settings_of_test(test: str, name: str, config: Mapping[str, Any], source: str) -> dict[str, Any]:
     """Of a scan in the checked config, just what bears on one test, so that no other setting reruns it."""
     scan, place = config["scans"][name], f"scans.{name}"
-    unused = {
-        "tests",
-        "markers",
-        *(key for other, keys in _KEYS_OF_TEST.items() if other != test for key in keys),
-    }
+    unused = _OTHER_KEYS | (set() if test in PAIR_TESTS else _PAIR_KEYS)
+    if test not in BY_ENVIRONMENT:  # but `traits: all` must know that the environment is no trait
+        unused |= {"gxe_errors"} if scan["traits"] == "all" else {"gxe_errors", "environment"}
     own = {key: value for key, value in scan.items() if key not in unused}
     if scan["relatedness"] != "none":
         own["grm"] = config["genotypes"]["grm"]
-    if test == "epistasis":
+    if test in PAIR_TESTS or scan["relatedness"] != "none":
         own["seed"] = config["seed"]
-    if test == "gxe" and "environment" not in scan:
-        raise InputError(source, "the test gxe needs an `environment`", "Name its column.", place)
-    if scan["pcs"] > config["genotypes"]["components"]:
+    if test in BY_ENVIRONMENT and "environment" not in scan:
+        raise InputError(source, f"the test {test} needs an `environment`", "Name its column.", place)
+    if scan["pcs"] > config.get("genotypes", {}).get("components", 0):
         raise InputError(
             source, f"`pcs` asks for {scan['pcs']} components", "Raise `genotypes: components`.", place
         )

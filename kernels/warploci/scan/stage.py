@@ -5,16 +5,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from pyarrow import feather
 
-from warploci.formats.cohort import load_cohort
-from warploci.formats.genotype_files import only_listed
 from warploci.formats.output import StrPath, atomic_path
-from warploci.formats.phenotypes import read_phenotypes
 from warploci.formats.results import encode_rows
-from warploci.scan.api import Inputs, run_test
-from warploci.scan.settings import ScanSettings, table_name
+from warploci.scan.api import run_test
+from warploci.scan.inputs import load_inputs
+from warploci.scan.settings import table_name
 from warploci.scan.tables import Table
 
 
@@ -32,15 +29,8 @@ def run_scan(
     device: str,
     threads: int,
 ) -> None:
-    """Write a table for each trait to the folder named `test`, beside the folder of `hits`.
-
-    `files` holds the `cohort`, and may hold `markers`, `grm_markers` and `pca`.
-    """
-    cohort, settings = load_cohort(files["cohort"]), dict(settings)
-    count = settings.pop("pcs", 0)
-    components = pd.read_table(files["pca"]).iloc[:, 1 : count + 1].to_numpy(float) if count else None
-    tested, background = (only_listed(cohort, files.get(name)) for name in ("markers", "grm_markers"))
-    inputs = Inputs(tested, background, read_phenotypes(**phenotypes), components)
+    """Write a table for each trait to the folder named `test`, beside the folder of `hits`."""
+    inputs, chosen = load_inputs(files, phenotypes, settings)
     folder = Path(hits).parent.parent / test
     folder.mkdir(parents=True, exist_ok=True)
     for stale in folder.glob("*.tsv.gz"):
@@ -55,5 +45,5 @@ def run_scan(
             with partials[trait].open("ab") as file:
                 file.write(part[1])
 
-        found = run_test(test, inputs, ScanSettings(**settings), _encode, write, device, threads)
+        found = run_test(test, inputs, chosen, _encode, write, device, threads)
         feather.write_feather(found, finishing.enter_context(atomic_path(hits)))

@@ -1,0 +1,1 @@
+# From a scan's hits to thresholds, loci, a joint model and pictures.
