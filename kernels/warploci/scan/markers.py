@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.device.select import Device, download
+from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, map_blocks
 from warploci.scan.hits import TAIL
@@ -124,6 +125,17 @@ def scan_single_markers(
     device: Device,
 ) -> Iterator[tuple[str, Any]]:
     """Yield each trait with its next encoded rows."""
-    yield from MarkerScan(
-        test, inputs.tested, inputs.background, groups, traits, settings, hits, encode, device
-    ).run()
+    if test == "dominance" and inputs.tested.are_measurements:
+        raise InputError(
+            inputs.tested.source, "holds no genotypes to be dominant", "Remove the test dominance."
+        )
+    for is_binary in (False, True):
+        if own := [group for group in groups if group.is_binary == is_binary]:
+            scan: Any = MarkerScan
+            if is_binary:
+                from warploci.scan.binary.markers import BinaryScan
+
+                scan = BinaryScan
+            yield from scan(
+                test, inputs.tested, inputs.background, own, traits, settings, hits, encode, device
+            ).run()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from warploci.errors import InputError
+from warploci.errors import InputError, some
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.phenotypes import match_samples
 from warploci.scan.settings import ScanSettings
@@ -86,19 +86,48 @@ def _variable(
     return codes, codes >= 0
 
 
-def _traits(records: Any, settings: ScanSettings) -> dict[str, NDArray[np.float64]]:
-    if settings.traits != "all":
-        return {name: records.numbers(name) for name in settings.traits}
-    used = {
-        str(name).upper()
-        for name in (records.id_column, settings.environment, *settings.covariates, *settings.factors)
-    }
-    columns = {name: records.values(name) for name in records.names if name.upper() not in used | _NOT_TRAITS}
-    if text := [name for name, values in columns.items() if values.dtype == object]:
-        logger.info("Not scanned, because they hold text: %s", ", ".join(map(repr, text)))
-    if len(text) == len(columns):
+def _two_valued(values: NDArray, case: object) -> NDArray[np.float64] | None:
+    """1 for a case and 0 for a control, if there are two values. Of numbers, the larger is the case by default."""
+    known = pd.notna(values)
+    if values.dtype == object:
+        spelled = np.array([str(value).lower() for value in values])
+        is_case = spelled == str(case).lower()
+        return np.where(known, is_case, np.nan) if len(set(spelled[known])) == 2 and is_case.any() else None
+    lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
+    if not lowest < highest or ((values > lowest) & (values < highest)).any():
+        return None
+    return np.where(
+        known, values == (lowest if str(case) in (f"{lowest:g}", str(lowest)) else highest), np.nan
+    )
+
+
+def _traits(records: Any, settings: ScanSettings) -> tuple[dict[str, NDArray[np.float64]], set[str]]:
+    """Each trait's values, and the names of the binary ones."""
+    names, traits, binary, text = settings.traits, {}, set(), []
+    if names == "all":
+        roles = (records.id_column, settings.environment, *settings.covariates, *settings.factors)
+        used = {str(name).upper() for name in roles} | _NOT_TRAITS
+        names = [name for name in records.names if name.upper() not in used]
+    for name in names:
+        values = records.values(name)
+        if (cases := _two_valued(values, settings.case)) is not None:
+            traits[name] = cases
+            binary.add(name)
+        elif values.dtype != object:
+            traits[name] = values
+        elif settings.traits == "all":
+            text.append(name)
+        else:
+            problem = f"holds text ({some(pd.unique(values[pd.notna(values)]))})"
+            remedy = "A trait is numbers, or two labels of which `case` names one."
+            raise InputError(records.source, problem, remedy, f"column {name!r}")
+    if text:
+        logger.info("Not scanned, because they hold text: %s", some(text))
+    if binary:
+        logger.info("Binary, because they have two values: %s", some(sorted(binary)))
+    if not traits:
         raise InputError(records.source, "has no numeric column left to scan", "List the `traits`.")
-    return {name: values for name, values in columns.items() if values.dtype != object}
+    return traits, binary
 
 
 def group_traits(
@@ -126,9 +155,11 @@ def group_traits(
         logger.warning("%d records lack a covariate or the environment and are left out", lacking)
     order = np.flatnonzero(usable)[np.argsort(sample_of[usable], kind="stable")]
 
-    traits, by_pattern, groups = _traits(records, settings), defaultdict(list), []
+    (traits, binary), by_pattern, groups = _traits(records, settings), defaultdict(list), []
     for name, values in traits.items():
-        by_pattern[np.packbits(np.isnan(values[order])).tobytes()].append(name)
+        if settings.missing_traits == "mean" and name not in binary and not np.isnan(values[order]).all():
+            values = traits[name] = np.where(np.isnan(values), np.nanmean(values[order]), values)
+        by_pattern[name if name in binary else np.packbits(np.isnan(values[order])).tobytes()].append(name)
     for names in by_pattern.values():
         rows = order[~np.isnan(traits[names[0]][order])]
         if len(rows) < 4:
@@ -147,9 +178,18 @@ def group_traits(
                 f"column {settings.environment!r}",
             )
         step = max(
-            1, _TRAIT_VALUES_A_GROUP // (len(rows) * columns[-1].shape[1] if by_environment else len(rows))
+            1, _TRAIT_VALUES_A_GROUP // (len(rows) * (1 + by_environment * columns[len(variables)].shape[1]))
         )
-        for some in (names[start : start + step] for start in range(0, len(names), step)):
-            values = np.array([traits[name][rows] for name in some]).T
-            groups.append(TraitGroup(some, samples, owner, values, covariates, environment, records.source))
+        for part in (names[start : start + step] for start in range(0, len(names), step)):
+            values = np.array([traits[name][rows] for name in part]).T
+            if part[0] in binary and not np.ptp(values):
+                problem = (
+                    "has only cases or only controls among the records with a genotype and the covariates"
+                )
+                raise InputError(records.source, problem, "Leave the trait out.", f"column {part[0]!r}")
+            groups.append(
+                TraitGroup(
+                    part, samples, owner, values, covariates, environment, records.source, part[0] in binary
+                )
+            )
     return groups
