@@ -8,7 +8,7 @@ proportion, and refits only the genomic share of the whole.
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,7 +101,7 @@ class _Blocks:
 Inverse = tuple[Callable[[NDArray], NDArray], list[float]]  # multiplies by inverse(V); tr(inverse(V) Vi)
 
 
-class _Components:
+class Components:
     """The matrices Vi: first those with a block for each sample, the residuals leading, then "
     "the genomic ones."""
 
@@ -152,7 +152,34 @@ class _Components:
         return lambda vectors: download(inverse @ upload(vectors)), traces
 
 
-def _fit(components: _Components, basis: NDArray, residual: NDArray) -> NDArray:
+class RemlTerms(NamedTuple):
+    """`project` multiplies by REML's matrix P, and `projected` is P y."""
+
+    project: Callable[[NDArray], NDArray]
+    projected: NDArray
+    gradient: NDArray
+    information: NDArray
+
+
+def reml_terms(components: Components, variances: NDArray, basis: NDArray, response: NDArray) -> RemlTerms:
+    """The restricted likelihood's gradient and average information."""
+    solve, traces = components.inverse(variances)
+    weighted = solve(basis)
+    absorbed = weighted @ np.linalg.inv(np.linalg.cholesky(basis.T @ weighted)).T
+
+    def project(vectors: NDArray) -> NDArray:
+        return solve(vectors) - absorbed @ (absorbed.T @ vectors)
+
+    projected = project(response)
+    images = components.times(np.column_stack([projected, absorbed]))
+    working = np.column_stack([image[:, 0] for image in images])
+    gradient = (projected @ working - traces + [np.vdot(absorbed, image[:, 1:]) for image in images]) / 2
+    information = working.T @ project(working) / 2
+    information += np.diag(1e-6 * information.diagonal() + 1e-12)
+    return RemlTerms(project, projected, gradient, information)
+
+
+def _fit(components: Components, basis: NDArray, residual: NDArray) -> NDArray:
     """Average-information REML, only as far as these nuisance variances matter."""
     own, others = (
         components.residuals,
@@ -166,17 +193,8 @@ def _fit(components: _Components, basis: NDArray, residual: NDArray) -> NDArray:
         + floors
     )
     for _ in range(_MOST_STEPS):
-        solve, traces = components.inverse(variances)
-        weighted = solve(basis)
-        absorbed = (
-            weighted @ np.linalg.inv(np.linalg.cholesky(basis.T @ weighted)).T
-        )  # P = inverse(V) - absorbed absorbed'
-        projected = solve(residual) - absorbed @ (absorbed.T @ residual)
-        images = components.times(np.column_stack([projected, absorbed]))
-        working = np.column_stack([image[:, 0] for image in images])
-        gradient = (projected @ working - traces + [np.vdot(absorbed, image[:, 1:]) for image in images]) / 2
-        information = working.T @ (solve(working) - absorbed @ (absorbed.T @ working)) / 2
-        information += np.diag(1e-6 * information.diagonal() + 1e-12)
+        terms = reml_terms(components, variances, basis, residual)
+        gradient, information = terms.gradient, terms.information
         step = bounded_step(gradient, information, np.maximum(0.2 * variances, floors) - variances)
         variances = variances + step
         if gradient @ step < _SETTLED:
@@ -188,7 +206,7 @@ def fit_covariance(
     group: TraitGroup, basis: NDArray, residual: NDArray, robust: bool, relationship: Any, device: Device
 ) -> Covariance:
     """For one trait, given an orthonormal `basis` of the covariates and its least-squares `residual`."""
-    components = _Components(group, robust, relationship, device)
+    components = Components(group, robust, relationship, device)
     variances = _fit(components, basis, residual / residual.std())
     logger.debug(
         "%s: null variances, the residuals' first and the genomic ones last: %s", group.traits[0], variances
