@@ -1,0 +1,1 @@
+"""Tests of case-control traits, by logistic regression and logistic mixed models."""

@@ -1,0 +1,219 @@
+"""A binary trait's model with no marker: logistic regression, with random effects if it needs them.
+
+The mixed model is fitted by penalised quasi-likelihood, as in Chen et al. (2016), AJHG 98:653. That is REML
+for a working response whose residual variances are the inverse weights.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+
+from warploci.device.select import Device
+from warploci.errors import InputError
+from warploci.formats.genotypes import Genotypes
+from warploci.mixed.reml import bounded_step
+from warploci.scan.covariance import Components, reml_terms
+from warploci.scan.linear import orthonormal
+from warploci.scan.records import TraitGroup
+from warploci.scan.relatedness import Relationships, among, folds
+from warploci.scan.settings import ScanSettings
+
+logger = logging.getLogger(__name__)
+
+_MOST_STEPS = 100
+_MOST_NEWTON_STEPS = 30  # separated records move by about one unit of log odds with each
+_FIRST_VARIANCE, _LARGEST_VARIANCE = 0.2, 20.0
+_SETTLED_LIKELIHOOD, _SETTLED_LOG_ODDS = 1e-3, 1e-3
+
+
+@dataclass(frozen=True)
+class LogisticNull:
+    """Host arrays, with a row for each record.
+
+    The score of a column x of records is x @ `residuals`, and its variance is x @ `project`(x).
+
+    Attributes
+    ----------
+    basis
+        Spans the covariates, and is orthonormal under the `weights`.
+    log_odds
+        As fitted, with the `prediction` of the random effects: the genome's and each sample's.
+    residuals
+        The trait less its `means`.
+    project
+        Multiplies an array of shape (records, columns) by the working model's matrix P.
+    variances
+        Of the random effects, on the scale of log odds, in the order of `Components`. Empty if there is none.
+    """
+
+    group: TraitGroup
+    basis: NDArray[np.float64]
+    log_odds: NDArray[np.float64]
+    prediction: NDArray[np.float64]
+    residuals: NDArray[np.float64]
+    project: Callable[[NDArray], NDArray]
+    variances: NDArray[np.float64]
+
+    @property
+    def means(self) -> NDArray[np.float64]:
+        return expit(self.log_odds)
+
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        return binomial_weights(self.log_odds)
+
+    @property
+    def working_response(self) -> NDArray[np.float64]:
+        """What the linear (mixed) model with these weights is fitted to. `project` gives the `residuals`."""
+        return self.log_odds + self.residuals / self.weights
+
+
+def binomial_weights(log_odds: NDArray) -> NDArray[np.float64]:
+    return np.maximum(expit(log_odds) * expit(-log_odds), 1e-100)
+
+
+def _weighted_basis(basis: NDArray, weights: NDArray) -> NDArray[np.float64]:
+    return basis @ np.linalg.inv(np.linalg.qr(basis * np.sqrt(weights)[:, None], mode="r"))
+
+
+def _refusal(group: TraitGroup, problem: str, remedy: str) -> InputError:
+    return InputError(group.source, problem, remedy, f"column {group.traits[0]!r}")
+
+
+def fit_logistic(group: TraitGroup) -> LogisticNull:
+    """By maximum likelihood, with the covariates alone."""
+    cases, basis = group.values[:, 0], orthonormal(group.covariates)
+    log_odds, signs = np.full(len(cases), logit(cases.mean())), 1 - 2 * cases
+    for _ in range(_MOST_NEWTON_STEPS):
+        basis = _weighted_basis(basis, binomial_weights(log_odds))
+        step = basis @ (basis.T @ (-signs * expit(signs * log_odds)))
+        if np.abs(step).max() < 1e-9:
+            break
+        loss = np.logaddexp(0, signs * log_odds).sum() * (1 + 1e-12)
+        while np.logaddexp(0, signs * (log_odds + step)).sum() > loss:
+            step /= 2
+        log_odds = log_odds + step
+    else:
+        certain = np.count_nonzero(signs * log_odds < -20)
+        problem = (
+            f"the covariates tell cases from controls perfectly in {certain:,} of {len(cases):,} records"
+        )
+        remedy = (
+            "Drop the covariate that does so, or merge or leave out the levels (of the environment too) "
+            "that hold only cases or only controls."
+        )
+        raise _refusal(group, problem, remedy)
+    weights = binomial_weights(log_odds)[:, None]
+    weighted = weights * basis
+
+    def project(vectors: NDArray) -> NDArray:
+        return weights * vectors - weighted @ (weighted.T @ vectors)
+
+    return LogisticNull(
+        group, basis, log_odds, np.zeros(len(cases)), cases - expit(log_odds), project, np.empty(0)
+    )
+
+
+class WorkingComponents(Components):
+    """The first matrix holds the inverse weights, and its variance is 1."""
+
+    def __init__(self, group: TraitGroup, settings: ScanSettings, relationship: Any, device: Device) -> None:
+        if settings.repeats == "independent" and group.has_repeats:
+            relationship = among_records(relationship, group, device)
+            group = group.as_independent()
+        super().__init__(group, settings.gxe_errors == "robust", relationship, device)
+        del self.entries[1 : self.residuals]
+        self.residuals, self.random_effects = 1, len(self.entries) + len(self.genomic) - 1
+
+    def weigh(self, weights: NDArray) -> None:
+        self.entries[0] = (self.blocks.rows == self.blocks.columns) / weights[self.blocks.rows]
+
+
+def among_records(relationship: Any, group: TraitGroup, device: Device) -> Any:
+    owner = device.upload(group.owner)
+    return None if relationship is None else relationship[owner[:, None], owner]
+
+
+def fit_mixed(start: LogisticNull, components: WorkingComponents) -> LogisticNull:
+    """Add the random effects, or refit them. Each step moves both the log odds and the variances."""
+    group, log_odds, pace = start.group, start.log_odds, 1.0
+    variances = (
+        start.variances if start.variances.size else np.full(components.random_effects, _FIRST_VARIANCE)
+    )
+    step = np.zeros_like(variances)
+    for _ in range(_MOST_STEPS):
+        weights = binomial_weights(log_odds)
+        response = log_odds + (group.values[:, 0] - expit(log_odds)) / weights
+        components.weigh(weights)
+        terms = reml_terms(components, np.append(1, variances), start.basis, response)
+        change = response - terms.projected / weights - log_odds
+        gradient, previous = terms.gradient[1:], step
+        step = bounded_step(gradient, terms.information[1:, 1:], -variances)
+        step = np.minimum(step, np.minimum(variances + 1, _LARGEST_VARIANCE - variances))
+        settled = gradient @ step < _SETTLED_LIKELIHOOD
+        if settled and np.abs(change).max() < _SETTLED_LOG_ODDS:
+            break
+        log_odds = log_odds + change / max(1, np.abs(change).max() / 2)
+        if step @ previous < -0.5 * (previous @ previous):  # with few cases the steps can swing for ever
+            pace /= 2
+        if not settled:
+            variances = variances + pace * step
+    else:
+        problem = f"the logistic mixed model did not converge, with {int(group.values.sum()):,} cases"
+        raise _refusal(group, problem, "Use fewer covariates, or `relatedness: none` with `pcs`.")
+    log_odds = log_odds + change
+    images = components.times(terms.projected[:, None])[1:]
+    prediction = np.hstack(images) @ variances
+    logger.debug("%s: variances of the log odds, the genomic ones last: %s", group.traits[0], variances)
+    return replace(
+        start,
+        basis=_weighted_basis(start.basis, binomial_weights(log_odds)),
+        log_odds=log_odds,
+        prediction=prediction,
+        residuals=terms.projected,
+        project=terms.project,
+        variances=variances,
+    )
+
+
+def fit_null(
+    group: TraitGroup,
+    settings: ScanSettings,
+    relationship: Any,
+    device: Device,
+    start: LogisticNull | None = None,
+) -> LogisticNull:
+    """`relationship` is among the group's samples, on the device, or None."""
+    start = start or fit_logistic(group)
+    if relationship is None and not (group.has_repeats and settings.repeats == "random"):
+        return start
+    return fit_mixed(start, WorkingComponents(group, settings, relationship, device))
+
+
+def logistic_nulls(
+    tested: Genotypes,
+    background: Genotypes,
+    groups: list[TraitGroup],
+    settings: ScanSettings,
+    device: Device,
+    *,
+    for_pairs: bool = False,
+) -> Iterator[tuple[NDArray[np.intp], LogisticNull]]:
+    """Indexes into `tested` with the model that holds for them. For pairs, no chromosome is left out."""
+    everything, starts = np.arange(tested.shape[0]), [fit_logistic(group) for group in groups]
+    if settings.relatedness == "none" or not groups:
+        yield from ((everything, fit_null(start.group, settings, None, device, start)) for start in starts)
+        return
+    related = Relationships(background, settings, device)
+    leaves_out = settings.relatedness == "loco" and not for_pairs
+    for markers, left_out in folds(tested, background) if leaves_out else [(everything, np.array(False))]:
+        relationship = related.without(left_out)
+        for n, group in enumerate(groups):
+            null = fit_null(group, settings, among(relationship, group.samples, device), device, starts[n])
+            starts[n] = replace(null, project=starts[n].project)  # so that the large matrix is not kept
+            yield markers, null
