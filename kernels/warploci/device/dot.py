@@ -64,8 +64,7 @@ def load_panel_row(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def add_dots(_: Any, sums: Any, word: Any, row: Any) -> Any:
-    """Add to each sum the dot product of the four bytes of `word` (0 to 127) with its four "
-    "signed bytes in `row`."""
+    """Add to each sum the four bytes of `word` (0 to 127) times its own four signed bytes in `row`."""
 
     def code(context: Any, builder: Any, _: Any, values: Any) -> Any:
         left = broadcast(context, builder, values[1], types.int32, Lanes(types.int32, _WORDS))

@@ -1,10 +1,13 @@
 """A table held in memory, whose columns are read as numbers or as labels."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from warploci.errors import InputError
@@ -12,20 +15,24 @@ from warploci.formats.output import StrPath
 from warploci.formats.tables import Header, open_table
 
 MISSING_CODES = ("", "NA", "N/A", "#N/A", "NaN", ".")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}|[+-]?\d{1,3}")
+_NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
+_MAYBE_THOUSANDS = r"^[+-]?([1-9]\d{0,2},\d{3}|\d{1,3})$"
+_CELLS_A_CHUNK = 1 << 20
 
 
-def _spellings(codes: Collection[str]) -> set[str]:
-    return {spelling for code in codes for spelling in (code, code.lower(), code.upper())}
+def _first(mask: pa.Array) -> int:
+    return int(pc.index(mask, True).as_py())
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as written, shape (rows, columns). `missing` adds to the usual codes for a missing value."""
+    """`chunks` hold some rows each, column after column.
+
+    `missing` adds to the usual codes for a missing value.
+    """
 
     header: Header
-    cells: NDArray[np.object_]
+    chunks: list[pa.Array]
     lines: NDArray[np.int64]
     missing: Collection[str] | None = None
 
@@ -38,50 +45,73 @@ class Table:
 
     def text(self, name: str) -> NDArray[np.object_]:
         """A column exactly as written."""
-        return self.cells[:, self.header.index(name)]
+        return self._written(name).to_numpy(zero_copy_only=False)
 
     def labels(self, name: str) -> NDArray[np.object_]:
         """A column as text, with None where it is missing."""
-        codes = _spellings([*MISSING_CODES, *(self.missing or ())])
-        return np.array([None if cell in codes else cell for cell in self.text(name)], object)
+        return self._known(name).to_numpy(zero_copy_only=False)
 
     def values(self, name: str) -> NDArray:
         """Numbers, unless most of the column is text."""
-        written = [cell for cell in self.labels(name) if cell is not None]
-        numeric = sum(_NUMBER.fullmatch(cell.replace(",", ".")) is not None for cell in written)
-        return self.numbers(name) if 2 * numeric > len(written) or not written else self.labels(name)
+        try:
+            return self.numbers(name)
+        except InputError:
+            if pc.mean(pc.match_substring_regex(self._known(name), _NUMBER)).as_py() > 0.5:
+                raise
+            return self.labels(name)
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """A column as numbers, with NaN where it is missing. Decimal commas are understood."""
-        labels = self.labels(name)
-        rows = np.flatnonzero(np.not_equal(labels, np.array(None)))
-        written = self._with_decimal_points(name, labels[rows].tolist(), rows)
-        if not all(map(_NUMBER.fullmatch, written)):
-            row = next(
-                int(row) for row, cell in zip(rows, written, strict=True) if not _NUMBER.fullmatch(cell)
-            )
-            remedy = "Correct it, or if it means a missing value, list it under `phenotypes: missing`."
-            raise self.error(row, name, f"{labels[row]!r} is not a number", remedy)
-        numbers = np.full(len(labels), np.nan)
-        numbers[rows] = list(map(float, written))
-        if np.isinf(numbers).any():
-            raise self.error(int(np.isinf(numbers).argmax()), name, "the number is too large", "Correct it.")
-        codes = [float(code) for code in self.missing or () if _NUMBER.fullmatch(code)]
-        numbers[np.isin(numbers, codes)] = np.nan
-        return numbers if self.missing is not None else self._settle_minus_nine(name, numbers)
-
-    def _with_decimal_points(self, name: str, written: list[str], rows: NDArray[np.intp]) -> list[str]:
-        joined = " ".join(written)
-        if "," not in joined:
-            return written
-        maybe_thousands = self.header.separator != ";" and all(map(_THOUSANDS.fullmatch, written))
-        if "." in joined or maybe_thousands:
-            first = next(n for n, cell in enumerate(written) if "," in cell)
-            problem = f"the comma in {written[first]!r} could mark decimals or thousands"
+        cells = self._known(name)
+        try:
+            parsed = pc.cast(cells, pa.float64())
+        except pa.ArrowInvalid:
+            parsed = pc.cast(self._with_decimal_points(name, cells), pa.float64())
+        numbers = parsed.to_numpy(zero_copy_only=False, writable=True)
+        if np.isfinite(numbers).sum() + parsed.null_count < len(numbers):
+            row = _first(pc.invert(pc.is_finite(parsed)))
             raise self.error(
-                int(rows[first]), name, problem, "Write numbers with a point and no thousands mark."
+                row, name, f"{cells[row].as_py()!r} is not a finite number", "Correct it, or write NA."
             )
-        return [cell.replace(",", ".") for cell in written]
+        if self.missing is None:
+            return self._settle_minus_nine(name, numbers)
+        for code in self._numeric_codes:
+            numbers[numbers == code] = np.nan
+        return numbers
+
+    def _written(self, name: str) -> pa.Array:
+        index, width = self.header.index(name), len(self.header.names)
+        return pa.concat_arrays(
+            [chunk.slice(index * len(chunk) // width, len(chunk) // width) for chunk in self.chunks]
+        )
+
+    def _known(self, name: str) -> pa.Array:
+        written = self._written(name)
+        is_code = pc.is_in(written, self._codes)
+        return pc.if_else(is_code, None, written) if is_code.true_count else written
+
+    @cached_property
+    def _codes(self) -> pa.Array:
+        codes = [*MISSING_CODES, *(self.missing or ())]
+        return pa.array([spelling for code in codes for spelling in (code, code.lower(), code.upper())])
+
+    @cached_property
+    def _numeric_codes(self) -> list[float]:
+        numeric = self._codes.filter(pc.match_substring_regex(self._codes, _NUMBER))
+        return [float(code.replace(",", ".")) for code in set(numeric.to_pylist())]
+
+    def _with_decimal_points(self, name: str, cells: pa.Array) -> pa.Array:
+        if (row := _first(pc.invert(pc.match_substring_regex(cells, _NUMBER)))) >= 0:
+            remedy = "Correct it, or if it means a missing value, list it under `phenotypes: missing`."
+            raise self.error(row, name, f"{cells[row].as_py()!r} is not a number", remedy)
+        all_round = (
+            self.header.separator != ";" and pc.all(pc.match_substring_regex(cells, _MAYBE_THOUSANDS)).as_py()
+        )
+        if all_round or pc.match_substring(cells, ".").true_count:
+            row = _first(pc.match_substring(cells, ","))
+            problem = f"the comma in {cells[row].as_py()!r} could mark decimals or thousands"
+            raise self.error(row, name, problem, "Write numbers with a point and no thousands mark.")
+        return pc.replace_substring(cells, ",", ".")
 
     def _settle_minus_nine(self, name: str, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
         """PLINK's -9 is plainly a code among 0, 1 and 2. Elsewhere only the user knows."""
@@ -91,13 +121,24 @@ class Table:
                 'Under `phenotypes`, set `missing: [NA, "-9"]` if it is a code, or `missing: [NA]` if not.'
             )
             raise self.error(int(coded.argmax()), name, "-9 could be a value or a code for missing", remedy)
-        return np.where(coded, np.nan, numbers)
+        numbers[coded] = np.nan
+        return numbers
 
 
 def read_table(
     path: StrPath, expected: Collection[str] = (), missing: Collection[str] | None = None
 ) -> Table:
     """A whole table. See `open_table` for the layouts that it takes."""
+    lines, chunks = [], []
     with open_table(path, expected) as (header, rows):
-        lines, cells = zip(*rows, strict=True)
-    return Table(header, np.array(cells, object), np.array(lines), missing)
+        width = len(header.names)
+        # Few rows at a time are Python strings, which are large and keep the garbage collector busy.
+        while some := list(islice(rows, min(500, _CELLS_A_CHUNK // width + 1))):
+            numbers, cells = zip(*some, strict=True)
+            lines.extend(numbers)
+            chunks.append(pa.array(list(chain.from_iterable(cells)), pa.string()))
+    joined, together = [], max(1, 8 * _CELLS_A_CHUNK // len(chunks[0]))
+    while chunks:
+        by_row, chunks[:together] = pa.concat_arrays(chunks[:together]), []
+        joined.append(by_row.take(np.arange(len(by_row), dtype=np.int32).reshape(-1, width).T.ravel()))
+    return Table(header, joined, np.array(lines), missing)

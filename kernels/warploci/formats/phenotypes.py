@@ -64,7 +64,11 @@ class Phenotypes:
             if table.header.find(name) is None:
                 continue
             written = read(table, name)
-            found = np.where(rows < 0, np.array(None if written.dtype == object else np.nan), written[rows])
+            found = written
+            if len(self.tables) > 1:
+                found = np.where(
+                    rows < 0, np.array(None if written.dtype == object else np.nan), written[rows]
+                )
             if column is not None:
                 clash = pd.notna(column) & pd.notna(found) & (column != found)
                 if clash.any():

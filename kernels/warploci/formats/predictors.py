@@ -28,8 +28,7 @@ def as_predictors(records: Any, source: str) -> Genotypes:
 
 
 def aligned(predictors: Genotypes, cohort: Genotypes) -> tuple[Genotypes, Genotypes, Any]:
-    """Both on the samples that they share, in the cohort's order; and those samples' indexes "
-    "in the cohort."""
+    """Both on their shared samples, in the cohort's order; and those samples' indexes in the cohort."""
     places = match_samples(
         predictors.samples, cohort.samples, predictors.source, cohort.source, removed=cohort.removed_samples
     )

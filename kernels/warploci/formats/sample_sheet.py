@@ -25,10 +25,10 @@ def _check_columns(table: Table) -> None:
     header = table.header
     known = {header.find(name) for name in ("sample", *_FILE_COLUMNS)}
     absent = [name for name in _FILE_COLUMNS if header.find(name) is None]
-    for column, name in enumerate(header.names):
+    for name in filter(None, header.names):
         # Other columns are the user's own, but reads under a mistyped heading must not be left out.
-        names_reads = (re.search(r"\.(fastq|fq|bam|cram)(\.\w+)?$", cell) for cell in table.cells[:, column])
-        if absent and column not in known and any(names_reads):
+        names_reads = (re.search(r"\.(fastq|fq|bam|cram)(\.\w+)?$", cell) for cell in table.text(name))
+        if absent and header.find(name) not in known and any(names_reads):
             raise InputError(
                 header.path, f"has reads in the unknown column {name!r}", suggest(name, absent), "header"
             )

@@ -49,6 +49,12 @@ class Header:
         return found
 
 
+def _may_be_padded(cells: list[str]) -> bool:
+    """Many times quicker than stripping each cell."""
+    joined = "".join(cells)
+    return " " in joined or "\t" in joined or "\n" in joined or not joined.isascii()
+
+
 def _split(path: StrPath, lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Row]:
     """Rows that are not empty, with their cells stripped."""
     if separator == " ":
@@ -59,7 +65,7 @@ def _split(path: StrPath, lines: Iterable[str], separator: str, strict: bool = T
         for row in reader:
             if strict and reader.line_num > start and _swallows_rows(row, separator):
                 raise csv.Error("a quote is not closed")
-            cells = list(map(str.strip, row))
+            cells = list(map(str.strip, row)) if _may_be_padded(row) else row
             if any(cells):
                 yield start, cells
             start = reader.line_num + 1
@@ -102,6 +108,9 @@ def _header_row(rows: list[Row], expected: Collection[str]) -> int:
 def _checked(header: Header, rows: Iterable[Row], header_line: int) -> Iterator[Row]:
     width, unnamed = len(header.names), [n for n, name in enumerate(header.names) if not name]
     for line, cells in rows:
+        if len(cells) == width and not unnamed:
+            yield line, cells
+            continue
         if len(cells) < width or any(cells[width:]) or any(cells[n] for n in unnamed):
             problem = (
                 f"has {len(cells)} cells, but the header on line {header_line} names {width - len(unnamed)}"

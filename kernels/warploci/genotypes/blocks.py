@@ -91,10 +91,10 @@ class CallBlock:
         kernels.add_rows(*self.missing_places, columns.values, out)
         return out
 
-    def transposed_times(self, values: Any) -> Any:
+    def transposed_times(self, values: Any, digits: int = 5) -> Any:
         """matrix.T @ values, for values of shape (markers, columns)."""
         weighted = self.mean[:, None] * values
-        products = self._coded_transposed_times(COPIES, values) - weighted.sum(axis=0)
+        products = self._coded_transposed_times(COPIES, values, digits) - weighted.sum(axis=0)
         return products + self.missing_transposed_times(weighted) if self.missing_total else products
 
     def missing_transposed_times(self, values: Any) -> Any:
@@ -122,8 +122,8 @@ class CallBlock:
             columns.fixed.join(columns.factor.products(decoded, trim=False), out[start : start + step])
         return out
 
-    def _coded_transposed_times(self, coding: Coding, values: Any) -> Any:
-        xp, fixed = self.device.xp, FixedPoint(values, self.device, signed=False)
+    def _coded_transposed_times(self, coding: Coding, values: Any, digits: int = 5) -> Any:
+        xp, fixed = self.device.xp, FixedPoint(values, self.device, digits, signed=False)
         factor = RightFactor(self.transposed(coding), self.device)
         out = xp.empty((self.samples, values.shape[1]))
         fixed.join(xp.ascontiguousarray(factor.products(fixed.digits, self.samples).T), out)
@@ -171,7 +171,7 @@ class DosageBlock:
     def missing_times(self, columns: Columns) -> Any:
         return self._absent.astype(np.float64) @ columns.values
 
-    def transposed_times(self, values: Any) -> Any:
+    def transposed_times(self, values: Any, digits: int = 5) -> Any:
         return self._centred.T @ values
 
 

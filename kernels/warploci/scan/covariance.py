@@ -18,6 +18,7 @@ from warploci.device.cholesky import Cholesky
 from warploci.device.select import Device, download
 from warploci.errors import InputError
 from warploci.mixed.reml import bounded_step
+from warploci.scan.krylov import Product
 from warploci.scan.records import TraitGroup
 
 logger = logging.getLogger(__name__)
@@ -26,11 +27,12 @@ MOST_RECORD_PAIRS = 100_000_000  # summed over the samples
 _FEWEST_RECORDS = 10  # that a residual variance of its own rests on
 _KNOT_QUANTILES = (0, 0.02, 0.15, 0.5, 0.85, 0.98, 1)
 _MOST_STEPS, _SETTLED = 25, 1e-3
+_PROBES = 24
 
 
 @dataclass(frozen=True)
 class Covariance:
-    """`whitening` (sparse, by sample) makes all but the genomic part the identity. None is the identity.
+    """`whitening` (sparse, by sample) makes all but the genomic part the identity.
 
     The genomic part is proportional to K times, elementwise, `loadings` @ `loadings`.T.
     """
@@ -88,6 +90,9 @@ class _Blocks:
     def matrix(self, entries: NDArray) -> sparse.csr_array:
         return sparse.csr_array((entries, self.columns, self.starts), shape=(len(self.starts) - 1,) * 2)
 
+    def is_definite(self, entries: NDArray) -> bool:
+        return all(np.linalg.eigvalsh(entries[places]).min() > 0 for places in self._of_size)
+
     def whitening(self, entries: NDArray, squared: bool = False) -> NDArray:
         """The entries of the inverse Cholesky factor T, or of T'T."""
         out = np.empty_like(entries)
@@ -102,8 +107,7 @@ Inverse = tuple[Callable[[NDArray], NDArray], list[float]]  # multiplies by inve
 
 
 class Components:
-    """The matrices Vi: first those with a block for each sample, the residuals leading, then "
-    "the genomic ones."""
+    """The matrices Vi: those with a block for each sample (residuals first), then the genomic ones."""
 
     def __init__(self, group: TraitGroup, robust: bool, relationship: Any, device: Device) -> None:
         self.blocks, self.device = _Blocks(group), device
@@ -202,19 +206,58 @@ def _fit(components: Components, basis: NDArray, residual: NDArray) -> NDArray:
     return variances
 
 
+def _split_by_moments(
+    components: Components, entries: NDArray, basis: NDArray, residual: NDArray, related: Product
+) -> tuple[NDArray, NDArray]:
+    """Take the genomic variances out of blocks that were fitted without them.
+
+    They come from the products of different samples' residuals (Haseman-Elston), in one pass over the
+    genotypes.
+    """
+    blocks = components.blocks
+    root = blocks.matrix(blocks.whitening(entries))
+    absorbed = np.linalg.qr(root @ basis)[0]
+
+    def project(vectors: NDArray) -> NDArray:
+        return vectors - absorbed @ (absorbed.T @ vectors)
+
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(basis), _PROBES))
+    vectors = project(np.column_stack([root @ residual, probes]))
+    weighted, shapes, images = root.T @ vectors, [], []
+    for loadings in components.loadings:
+        shapes.append((loadings[blocks.rows] * loadings[blocks.columns]).sum(axis=1))
+        spread = related(np.hstack([each[:, None] * weighted for each in loadings.T]))
+        whole = (spread.reshape(len(basis), -1, _PROBES + 1) * loadings[:, :, None]).sum(axis=1)
+        images.append(project(root @ (whole - blocks.matrix(shapes[-1]) @ weighted)))
+    moments = np.array([(vectors * image).sum(axis=0) for image in images])
+    probed = np.array([image[:, 1:].ravel() for image in images])
+    gram = probed @ probed.T / _PROBES
+    genomic = bounded_step(
+        moments[:, 0] - moments[:, 1:].mean(axis=1), gram + 1e-9 * np.eye(len(gram)), np.zeros(len(gram))
+    )
+    while True:  # as much as leaves a tenth of every block's variance
+        rest = entries - genomic @ shapes
+        if blocks.is_definite(rest - 0.1 * entries):
+            return rest, genomic
+        genomic *= 0.9
+
+
 def fit_covariance(
     group: TraitGroup, basis: NDArray, residual: NDArray, robust: bool, relationship: Any, device: Device
 ) -> Covariance:
-    """For one trait, given an orthonormal `basis` of the covariates and its least-squares `residual`."""
-    components = Components(group, robust, relationship, device)
-    variances = _fit(components, basis, residual / residual.std())
-    logger.debug(
-        "%s: null variances, the residuals' first and the genomic ones last: %s", group.traits[0], variances
-    )
-    blocks, genomic = components.blocks, variances[len(components.entries) :]
-    whitening = blocks.matrix(blocks.whitening(components.by_sample(variances)))
+    """For one trait, given an orthonormal `basis` of the covariates and its least-squares `residual`.
+
+    `relationship` is None, the matrix of the samples, or a function that multiplies records by theirs.
+    """
+    components = Components(group, robust, None if callable(relationship) else relationship, device)
+    residual, blocks = residual / residual.std(), components.blocks
+    variances = _fit(components, basis, residual)
+    entries, genomic = components.by_sample(variances), variances[len(components.entries) :]
+    if callable(relationship):
+        entries, genomic = _split_by_moments(components, entries, basis, residual, relationship)
+    logger.debug("%s: null variances %s, of which genomic %s", group.traits[0], variances, genomic)
     loadings = components.loadings[0]
     if len(genomic) == 2 and genomic[1] > 1e-4:
         shares = np.sqrt(genomic / genomic.sum())
         loadings = np.hstack([share * each for share, each in zip(shares, components.loadings, strict=True)])
-    return Covariance(whitening, loadings)
+    return Covariance(blocks.matrix(blocks.whitening(entries)), loadings)

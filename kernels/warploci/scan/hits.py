@@ -41,10 +41,16 @@ def adjusted(parts: Sequence[pa.Table], max_rows: int) -> dict[str, Any]:
     table = {name: hits[name] for name in ("trait", "test", "marker1", "marker2", "beta")}
     table |= {"p_value": probabilities(hits[TAIL].to_numpy()), "p_adjusted": p_adjusted}
     table |= {"significant": p_adjusted <= SIGNIFICANCE}
-    return table | {name: hits[name] for name in ("standard_error", TAIL, "fdr")}
+    return table | {name: hits[name] for name in ("standard_error", TAIL, "fdr", "chromosome", "position")}
 
 
-def write_hits(parts: Sequence[StrPath], output: StrPath, max_rows: int) -> None:
+def write_hits(
+    parts: Sequence[StrPath], output: StrPath, max_rows: int, trait_map: StrPath | None, cis_distance: float
+) -> None:
     table = adjusted([feather.read_table(part) for part in parts], max_rows)
     logger.info("%d of %d hits are significant", table["significant"].sum(), len(table["significant"]))
+    if trait_map:
+        from warploci.scan.cis import label_cis_trans  # which needs pandas
+
+        table["cis_trans"] = label_cis_trans(pa.table(table).to_pandas(), trait_map, cis_distance)
     write_table(output, table)

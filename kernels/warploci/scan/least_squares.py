@@ -26,6 +26,16 @@ class Sums:
     sizes: Any
     freedom: Any
 
+    def of_problems(self, which: Any) -> "Sums":
+        """For sums with one axis of problems, along which `total` does not change."""
+        return Sums(
+            self.gram[..., which],
+            self.cross[..., which],
+            self.total,
+            self.sizes[:, which],
+            self.freedom[which],
+        )
+
     def of_trait(self, trait: int) -> "Sums":
         return replace(self, cross=self.cross[:, trait : trait + 1], total=self.total[trait : trait + 1])
 

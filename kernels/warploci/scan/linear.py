@@ -7,14 +7,16 @@ needs only matrix products with fixed columns.
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.device.select import Device
+from warploci.device.select import Device, download
 from warploci.errors import InputError
 from warploci.genotypes.blocks import Block, Columns, row_dots
+from warploci.genotypes.streamed import StreamedRelationship
 from warploci.scan.least_squares import Sums, eliminate
 from warploci.scan.records import TraitGroup
 from warploci.scan.settings import ScanSettings
@@ -47,8 +49,7 @@ def needs_covariance(group: TraitGroup, settings: ScanSettings) -> bool:
 
 
 class LinearModel:
-    """Whitened records: `basis` of the covariates, the traits' `residuals`, `multipliers` and "
-    "genomic `loadings`."""
+    """Whitened records: the covariates' `basis`, the traits' `residuals`, `multipliers` and `loadings`."""
 
     def __init__(
         self, group: TraitGroup, settings: ScanSettings, hard_calls: bool, relationship: Any, device: Device
@@ -80,7 +81,9 @@ class LinearModel:
         from warploci.scan.covariance import fit_covariance
 
         group = self.group if settings.repeats == "random" else self.group.as_independent()
-        if relationship is not None and group is not self.group:
+        if isinstance(relationship, StreamedRelationship):
+            relationship = partial(self._related, relationship)
+        elif relationship is not None and group is not self.group:
             owner = self.device.upload(self.group.owner)
             relationship = relationship[owner[:, None], owner]
         robust = settings.gxe_errors == "robust"
@@ -91,6 +94,11 @@ class LinearModel:
             fitted.whitening @ self.multipliers,
             fitted.whitening @ fitted.loadings,
         )
+
+    def _related(self, relationship: StreamedRelationship, vectors: NDArray) -> NDArray:
+        """The relationships of the records, with a mean diagonal of 1, times `vectors`."""
+        images = download(relationship.times(self.device.upload(self.by_sample(vectors))))
+        return images[self.group.owner] * (len(self.group.samples) / relationship.trace)
 
     def by_sample(self, values: NDArray) -> NDArray:
         """Sum rows of records."""
@@ -110,8 +118,7 @@ class LinearModel:
         return Columns(values, self.device, self.hard_calls, digits)
 
     def marker_sums(self, block: Block) -> tuple[Sums, Any]:
-        """The sums for each marker's columns, with the covariates projected out; and its "
-        "number of records."""
+        """The sums for each marker's columns, less the covariates; and its number of records."""
         squares = block.sum_of_squares[:, None] if self.is_plain else block.squares_times(self._squares)
         lost = (
             block.missing_times(self._lost_columns()) if self.drops_missing and block.missing_total else None
@@ -119,8 +126,7 @@ class LinearModel:
         return self._projected(self._symmetric(squares, self._pairs), block.times(self.crossing), lost)
 
     def dense_sums(self, factors: Sequence[Any], absent: Any) -> tuple[Sums, Any]:
-        """The same for the multipliers times each of several float matrices, which are zero "
-        "where `absent`."""
+        """The same for the multipliers times each of several matrices, which are zero where `absent`."""
         xp, width = self.device.xp, self.multipliers.shape[1]
         gram = xp.empty((len(factors), width, len(factors), width, len(factors[0])))
         for i, first in enumerate(factors):

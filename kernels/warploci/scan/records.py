@@ -87,7 +87,10 @@ def _variable(
 
 
 def _two_valued(values: NDArray, case: object) -> NDArray[np.float64] | None:
-    """1 for a case and 0 for a control, if there are two values. Of numbers, the larger is the case by default."""
+    """1 for a case and 0 for a control, if there are two values.
+
+    Of numbers, the larger is the case by default.
+    """
     known = pd.notna(values)
     if values.dtype == object:
         spelled = np.array([str(value).lower() for value in values])

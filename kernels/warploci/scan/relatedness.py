@@ -1,5 +1,4 @@
-"""The relationship matrices that a scan corrects with: of all markers, or leaving out one "
-"chromosome at a time."""
+"""The relationship matrices that a scan corrects with: of all markers, or all but a chromosome."""
 
 import logging
 from collections.abc import Iterator
@@ -18,13 +17,15 @@ from warploci.scan.settings import ScanSettings
 logger = logging.getLogger(__name__)
 
 MOST_FOLDS = 50
+NO_FOLD = -2
+MOST_EXACT_SAMPLES = 10_000  # the same on every device, so that they agree
+_MATRICES = 8  # that the exact model holds at once
 
 
-def folds(tested: Genotypes, background: Genotypes) -> Iterator[tuple[NDArray[np.intp], NDArray[np.bool_]]]:
-    """The tested markers of each chromosome, and the background markers to leave out for them.
+def fold_numbers(tested: Genotypes, background: Genotypes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """A tested marker leaves out the background markers that have its number: those of its chromosome.
 
-    Beyond 50 chromosomes or contigs, neighbours are left out together. For markers with no chromosome nothing
-    is.
+    Beyond 50 chromosomes or contigs, neighbours are left out together. A marker with none leaves out nothing.
     """
     own, theirs = tested.markers["chromosome"], background.markers["chromosome"]
     codes, names = pd.concat([theirs, own]).factorize()
@@ -34,11 +35,24 @@ def folds(tested: Genotypes, background: Genotypes) -> Iterator[tuple[NDArray[np
         fold_of = (np.cumsum(sizes) - sizes) * MOST_FOLDS // sizes.sum()
     fold_of[np.asarray(names == UNPLACED, bool)] = -1
     of_background, of_tested = np.split(fold_of[codes], [len(theirs)])
+    if not np.ptp(of_background):
+        logger.info("There is only one chromosome to estimate relatedness from, so none is left out")
+    leaves_some = np.isin(of_tested, of_background) & (of_tested >= 0) & (np.ptp(of_background) > 0)
+    return np.where(leaves_some, of_tested, NO_FOLD), of_background
+
+
+def folds(tested: Genotypes, background: Genotypes) -> Iterator[tuple[NDArray[np.intp], NDArray[np.bool_]]]:
+    """The tested markers of each fold, and the background markers to leave out for them."""
+    of_tested, of_background = fold_numbers(tested, background)
     for fold in pd.unique(of_tested):
-        left_out = (of_background == fold) & (fold >= 0)
-        if left_out.all() or (of_background < 0).all():
-            logger.info("There is no other chromosome to estimate relatedness from, so all markers are used")
-        yield np.flatnonzero(of_tested == fold), left_out & ~left_out.all()
+        yield np.flatnonzero(of_tested == fold), of_background == fold
+
+
+def is_exact(samples: int, settings: ScanSettings, device: Device) -> bool:
+    """Whether the mixed model forms the matrix of so many samples (or records)."""
+    if settings.mixed_model != "auto":
+        return settings.mixed_model == "exact"
+    return samples <= MOST_EXACT_SAMPLES and 8 * _MATRICES * samples**2 < device.free_bytes()
 
 
 class Relationships:
@@ -46,7 +60,7 @@ class Relationships:
 
     def __init__(self, background: Genotypes, settings: ScanSettings, device: Device) -> None:
         self._background, self._device, self._scaled = background, device, settings.grm == "scaled"
-        require_memory(background, 8, device, "Use `relatedness: none` with principal components (`pcs`).")
+        require_memory(background, _MATRICES, device, "Set `mixed_model: matrix_free`.")
         self.whole = relationship_sum(background, self._scaled, device)
         if not float(self.whole.trace()) > 0:
             raise InputError(

@@ -6,6 +6,7 @@ its sums at any ratio are matrix products. They are smooth in log r, and a polyn
 gives each marker its own optimum.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,15 @@ _NODES = np.arange(-4.0, 5.0)
 _FINE = np.linspace(-4, 4, 81)
 _TO_POLYNOMIAL = np.linalg.inv(np.vander(_NODES, increasing=True))
 _TO_FINE = np.vander(_FINE, len(_NODES), increasing=True) @ _TO_POLYNOMIAL
+
+
+def best_log_ratio(criterion: Callable[[NDArray, int], Any], trait: int) -> float:
+    """Where `criterion(ratios, trait)` is least, by ever finer grids."""
+    best, reach = 0.0, _LOG_RATIO_LIMIT
+    while reach > 1e-4:
+        grid = np.clip(best + np.linspace(-reach, reach, 41), -_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT)
+        best, reach = grid[int(criterion(np.exp(grid), trait).argmin())], reach / 20
+    return float(best)
 
 
 def _eigenpairs(model: LinearModel, relationship: Any) -> tuple[Any, Any]:
@@ -62,24 +72,19 @@ class SpectralModel:
         self.rotation = model.columns(
             self._vectors if model.is_plain else model.multiplied(download(self._vectors)), digits=4
         )
-        self.log_ratios = [self._null_ratio(trait) for trait in range(self._traits.shape[1])]
+        self.log_ratios = [
+            best_log_ratio(self._null_criterion, trait) for trait in range(self._traits.shape[1])
+        ]
 
     def _shrinkage(self, log_ratios: NDArray) -> tuple[Any, Any]:
         """The share of each eigenvector that P loses, shape (eigenvectors, ratios); and log |V|."""
         scaled = self._values[:, None] * self.device.upload(np.exp(log_ratios))
         return scaled / (1 + scaled), self.device.xp.log1p(scaled).sum(axis=0)
 
-    def _null_ratio(self, trait: int) -> float:
-        best, reach, model = 0.0, _LOG_RATIO_LIMIT, self.linear
-        while reach > 1e-4:
-            grid = np.clip(best + np.linspace(-reach, reach, 41), -_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT)
-            shrinkage, log_determinant = self._shrinkage(grid)
-            total = model.totals[trait] - self._traits[:, trait] ** 2 @ shrinkage
-            best = grid[
-                int((log_determinant + (model.records - model.rank) * self.device.xp.log(total)).argmin())
-            ]
-            reach /= 20
-        return float(best)
+    def _null_criterion(self, ratios: NDArray, trait: int) -> Any:
+        (shrinkage, log_determinant), model = self._shrinkage(np.log(ratios)), self.linear
+        total = model.totals[trait] - self._traits[:, trait] ** 2 @ shrinkage
+        return log_determinant + (model.records - model.rank) * self.device.xp.log(total)
 
     def heritability(self, trait: int) -> float:
         return float(1 / (1 + np.exp(-self.log_ratios[trait])))
@@ -115,6 +120,14 @@ class SpectralModel:
         at, _ = self._at(sums.of_trait(trait), rotated, trait, np.array([self.log_ratios[trait]]))
         return replace(at, gram=at.gram[..., 0, :], cross=at.cross[..., 0, :], total=at.total[:, 0])
 
+    def scores(self, sums: Sums, rotated: Any) -> Any:
+        """The share of each trait that each marker explains at the null ratio. Shape (traits, markers)."""
+        shrinkage = self._shrinkage(np.array(self.log_ratios))[0]
+        weighted, along = shrinkage * self._traits, rotated[:, 0]
+        total = sums.total - (self._traits * weighted).sum(axis=0)[:, None]
+        gram = self.device.xp.maximum(sums.gram[0, 0] - (along**2 @ shrinkage).T, 1e-300)
+        return (sums.cross[0] - (along @ weighted).T) ** 2 / (gram * total)
+
     def refitted(self, sums: Sums, rotated: Any, trait: int) -> Sums:
         """The same, at the ratio that maximises each marker's own restricted likelihood."""
         return self._refit_near(sums.of_trait(trait), rotated, trait, self.log_ratios[trait], (-1, 1))
@@ -148,13 +161,6 @@ class SpectralModel:
         for direction in directions:
             moved, further = xp.flatnonzero(direction * place > 3), centre + direction * 6 * _SPACING
             if len(moved) and abs(centre + direction * 4 * _SPACING) < _LOG_RATIO_LIMIT:
-                rest = Sums(
-                    sums.gram[..., moved],
-                    sums.cross[..., moved],
-                    sums.total,
-                    sums.sizes[:, moved],
-                    sums.freedom[moved],
-                )
-                rest = self._refit_near(rest, rotated[moved], trait, further, (direction,))
+                rest = self._refit_near(sums.of_problems(moved), rotated[moved], trait, further, (direction,))
                 gram[..., moved], cross[..., moved], total[..., moved] = rest.gram, rest.cross, rest.total
         return replace(sums, gram=gram, cross=cross, total=total)

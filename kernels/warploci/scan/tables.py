@@ -55,6 +55,7 @@ class Tables:
         second = self._names(rows["marker2"]) if "marker2" in rows else pa.nulls(count, pa.string())
         columns = {"trait": pa.array(traits).take(rows["trait"]), "test": pa.repeat(test, count)}
         columns |= {"marker1": self._names(rows["marker1"]), "marker2": second}
+        columns |= {name: self._markers[name].take(rows["marker1"]) for name in ("chromosome", "position")}
         numbers = {
             name: pa.array(rows[name], pa.float64(), from_pandas=True)
             for name in ("beta", "standard_error", TAIL)

@@ -73,8 +73,7 @@ def polygenic_values(dosages: NDArray, traits: int, random: np.random.Generator)
 
 
 class _Unrelated:
-    """A store that makes up the packed calls of unrelated samples as they are read, for "
-    "cohorts of any size."""
+    """A store that makes up packed calls as they are read, for cohorts of any size."""
 
     hard_calls = True
 

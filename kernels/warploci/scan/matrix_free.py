@@ -1,0 +1,241 @@
+"""The mixed model for cohorts too large for a samples x samples matrix.
+
+The variance ratio is REML's, with Lanczos quadrature for the likelihood (Border and Becker 2019, BMC
+Bioinformatics 20:411). Each marker's score x'Py is exact, from conjugate gradients. Its variance x'Px is
+exact along the leading eigenvectors, and elsewhere a constant share of x'x, measured on some markers as in
+Loh et al. (2015), Nature Genetics 47:284.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warploci.device.select import download
+from warploci.formats.genotypes import Genotypes
+from warploci.genotypes.blocks import Block, Columns, read_block
+from warploci.genotypes.streamed import StreamedRelationship
+from warploci.scan.krylov import Lanczos, conjugate_gradients
+from warploci.scan.least_squares import ALIASED, Sums
+from warploci.scan.linear import LinearModel
+from warploci.scan.relatedness import NO_FOLD
+from warploci.scan.spectral import best_log_ratio
+
+logger = logging.getLogger(__name__)
+
+_PROBES = 15
+_STEPS_FOR_EIGENVECTORS, _MOST_EIGENVECTORS, _MOST_LANCZOS_STEPS = 10, 30, 200
+_CALIBRATION_MARKERS = 24
+
+
+class GenomicOperator:
+    """Multiplies records by their genomic covariance, with the covariates projected out on both sides."""
+
+    def __init__(
+        self, model: LinearModel, relationship: StreamedRelationship, marker_folds: NDArray | None = None
+    ) -> None:
+        self._model, self._relationship, self._marker_folds = model, relationship, marker_folds
+        self._basis, self._loadings, self._owner = map(
+            model.device.upload, (model.basis, model.loadings, model.group.owner)
+        )
+        self._scale = len(model.group.samples) / relationship.trace / (model.loadings**2).sum(axis=1).mean()
+
+    def project(self, vectors: Any) -> Any:
+        return vectors - self._basis @ (self._basis.T @ vectors)
+
+    def times(self, vectors: Any, folds: NDArray | None = None) -> Any:
+        """For projected vectors, each of which leaves out the markers of its fold."""
+        model, xp = self._model, self._model.device.xp
+        spread = xp.hstack([each[:, None] * vectors for each in self._loadings.T])
+        if model.group.has_repeats:
+            spread = model.device.upload(model.by_sample(download(spread)))
+        leaving = (
+            ()
+            if folds is None or self._marker_folds is None
+            else (self._marker_folds, np.tile(folds, self._loadings.shape[1]))
+        )
+        images = self._relationship.times(spread, *leaving)[self._owner].reshape(
+            len(vectors), -1, vectors.shape[1]
+        )
+        return self.project((images * self._loadings[:, :, None]).sum(axis=1) * self._scale)
+
+    def solve(self, vectors: Any, ratios: NDArray, folds: NDArray | None = None) -> Any:
+        """P times projected vectors, each at its own variance ratio."""
+        scales = self._model.device.upload(ratios)
+        return conjugate_gradients(
+            lambda each: each + scales * self.times(each, folds), vectors, self._model.device
+        )
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The traits' variance ratios, and the eigenpairs that stand out from the rest."""
+
+    log_ratios: NDArray[np.float64]
+    values: Any
+    vectors: Any
+
+
+def _leading_eigenpairs(vectors: Any, images: Any, xp: Any) -> tuple[Any, Any]:
+    """The Ritz pairs in the span of `vectors` that have settled."""
+    sizes, axes = xp.linalg.eigh(vectors.T @ vectors)
+    to_basis = axes[:, sizes > 1e-4] / xp.sqrt(sizes[sizes > 1e-4])
+    values, mixing = xp.linalg.eigh(to_basis.T @ (vectors.T @ images) @ to_basis)
+    values, mixing = values[-_MOST_EIGENVECTORS:], to_basis @ mixing[:, -_MOST_EIGENVECTORS:]
+    settled = xp.linalg.norm(images @ mixing - vectors @ mixing * values, axis=0) < 0.05 * values
+    return values[settled], vectors @ mixing[:, settled]
+
+
+def fit_spectrum(model: LinearModel, operator: GenomicOperator, random: np.random.Generator) -> Spectrum:
+    device, freedom = model.device, model.records - model.rank
+    probes = operator.project(device.upload(random.choice([-1.0, 1.0], (model.records, _PROBES))))
+    lanczos = Lanczos(operator.times, device.xp.hstack([probes, device.upload(model.residuals)]), device)
+    early = [[part[:, :_PROBES] for part in lanczos.step()] for _ in range(_STEPS_FOR_EIGENVECTORS)]
+    values, vectors = _leading_eigenpairs(*map(device.xp.hstack, zip(*early, strict=True)), device.xp)
+    log_ratios = np.inf
+    for steps in range(_STEPS_FOR_EIGENVECTORS, _MOST_LANCZOS_STEPS):
+        nodes, weights = lanczos.rule()
+        shares = weights[:_PROBES].ravel() * freedom / weights[:_PROBES].sum()
+
+        def criterion(
+            ratios: NDArray,
+            trait: int,
+            nodes: NDArray = nodes,
+            weights: NDArray = weights,
+            shares: NDArray = shares,
+        ) -> NDArray:
+            total = weights[_PROBES + trait] @ (1 / (1 + np.outer(nodes[_PROBES + trait], ratios)))
+            return shares @ np.log1p(np.outer(nodes[:_PROBES], ratios)) + freedom * np.log(total)
+
+        traits = range(model.residuals.shape[1])
+        # Near a heritability of 1 the equations would barely converge, and the tests do not change.
+        previous, log_ratios = (
+            log_ratios,
+            np.array([min(best_log_ratio(criterion, trait), 4.6) for trait in traits]),
+        )
+        if (
+            np.abs(np.tanh(log_ratios / 2) - np.tanh(previous / 2)).max() < 1e-4
+            and steps > _STEPS_FOR_EIGENVECTORS
+        ):
+            break
+        lanczos.step()
+    logger.debug("Lanczos took %d steps, and found %d leading eigenvectors", steps, len(values))
+    return Spectrum(np.asarray(log_ratios), values, vectors)
+
+
+def _pivot_columns(gram: Any, sizes: Any, xp: Any) -> Iterator[Any]:
+    """The columns of each problem's Cholesky factor, zero where aliased."""
+    for n in range(len(gram)):
+        usable = gram[n, n] > ALIASED * sizes[n]
+        column = gram[:, n] * (usable / xp.sqrt(xp.where(usable, gram[n, n], 1.0)))
+        gram = gram - column[:, None] * column
+        yield column
+
+
+class MatrixFreeModel:
+    """A `MixedModel` for one part of the genome.
+
+    `shares`[trait, kind, multiplier] is what P keeps of a column beyond the leading eigenvectors. The first
+    kind is markers, which align with the relationships; the second is their products, which do not.
+    """
+
+    def __init__(self, model: LinearModel, spectrum: Spectrum, solved: Any, shares: NDArray) -> None:
+        self._model, self._spectrum, self._solved, self._shares = model, spectrum, solved, shares
+        self._totals = (solved * model.device.upload(model.residuals)).sum(axis=0)
+        self.rotation: Columns = model.columns(
+            model.multiplied(download(model.device.xp.hstack([spectrum.vectors, solved])))
+        )
+
+    def heritability(self, trait: int) -> float:
+        return float(1 / (1 + np.exp(-self._spectrum.log_ratios[trait])))
+
+    def projected(self, trait: int) -> Any:
+        return self._solved[:, trait]
+
+    def rotate(self, block: Block) -> Any:
+        return block.times(self.rotation).reshape(len(block), self._model.multipliers.shape[1], -1)
+
+    def at_null_ratio(self, sums: Sums, rotated: Any, trait: int) -> Sums:
+        xp, leading = self._model.device.xp, len(self._spectrum.values)
+        gram, rest = _split(sums.gram, rotated[:, :, :leading], self._spectrum, trait)
+        # Of a, b, ab (or more, for genotypic codes), or of g and its heterozygotes, the first half are
+        # markers.
+        factors = len(gram) // self._shares.shape[2]
+        shares = self._shares[trait, (np.arange(factors) >= (factors + 1) // 2).astype(int)].ravel()
+        for share, column in zip(shares, _pivot_columns(rest, sums.sizes, xp), strict=True):
+            gram += float(share) * column[:, None] * column
+        cross = rotated[:, :, leading + trait].T[:, None]
+        return replace(sums, gram=gram, cross=cross, total=self._totals[trait].reshape(1, 1))
+
+    refitted = at_null_ratio  # among so many samples, one marker hardly moves the ratio
+
+
+def _split(gram: Any, along: Any, spectrum: Spectrum, trait: int) -> tuple[Any, Any]:
+    """X'PX along the leading eigenvectors, and X'X beyond them."""
+    kept = 1 / (1 + float(np.exp(spectrum.log_ratios[trait])) * spectrum.values)
+    products = along.transpose(1, 0, 2)[:, None] * along.transpose(1, 0, 2)
+    return (products * kept).sum(axis=-1), gram - products.sum(axis=-1)
+
+
+def _calibration_columns(
+    model: LinearModel, tested: Genotypes, folds: NDArray, random: np.random.Generator
+) -> tuple[Any, NDArray]:
+    """Shape (kinds, markers, multipliers, records), for the more variable of some random markers; and their folds."""
+    device, xp = model.device, model.device.xp
+    count = max(4, _CALIBRATION_MARKERS // max(1, model.multipliers.shape[1] // 2))
+    drawn = np.unique(random.integers(len(folds), size=2 * count))
+    block = read_block(tested, drawn, device)
+    chosen = random.permutation(np.argsort(-download(block.sum_of_squares), kind="stable")[:count])
+    markers = block.dense()[device.upload(chosen)]
+    kinds = [markers, markers * xp.roll(markers, 1, axis=0)]
+    by_record = xp.stack(kinds)[:, :, device.upload(model.group.owner)]
+    return by_record[:, :, None] * device.upload(model.multipliers.T), folds[drawn[chosen]]
+
+
+def matrix_free_models(
+    model: LinearModel,
+    relationship: StreamedRelationship,
+    tested: Genotypes,
+    folds: tuple[NDArray, NDArray] | None,
+    seed: int,
+) -> Iterator[tuple[NDArray[np.intp], MatrixFreeModel]]:
+    """The tested markers of each fold with their model.
+
+    `folds` are those of the tested and background markers.
+    """
+    device, xp, random = model.device, model.device.xp, np.random.default_rng(seed)
+    operator = GenomicOperator(model, relationship, None if folds is None else folds[1])
+    spectrum = fit_spectrum(model, operator, random)
+    of_tested = np.full(tested.shape[0], NO_FOLD) if folds is None else folds[0]
+    names = of_tested[np.sort(np.unique(of_tested, return_index=True)[1])]
+    columns, column_folds = _calibration_columns(model, tested, of_tested, random)
+    kinds, count, width, records = columns.shape
+    sizes = (columns**2).sum(axis=-1).reshape(-1, width).T
+    columns = operator.project(columns.reshape(-1, records).T)
+    all_folds = np.concatenate([names, np.tile(np.repeat(column_folds, width), kinds)])
+    plain = columns.T.reshape(-1, width, records)
+    solved, shares = [], np.empty((len(spectrum.log_ratios), 2, width))
+    for trait, log_ratio in enumerate(spectrum.log_ratios):
+        right = xp.hstack(
+            [xp.tile(device.upload(model.residuals[:, trait : trait + 1]), (1, len(names))), columns]
+        )
+        solutions = operator.solve(right, np.exp([log_ratio]), all_folds)
+        solved.append(solutions[:, : len(names)])
+        exact = (plain @ solutions[:, len(names) :].reshape(records, -1, width).transpose(1, 0, 2)).transpose(
+            1, 2, 0
+        )
+        leading, rest = _split(
+            (plain @ plain.transpose(0, 2, 1)).transpose(1, 2, 0), plain @ spectrum.vectors, spectrum, trait
+        )
+        pivots = [
+            [download(column[n] ** 2) for n, column in enumerate(_pivot_columns(each, sizes, xp))]
+            for each in (exact - leading, rest)
+        ]
+        with_p, without = np.reshape(pivots, (2, width, kinds, count)).sum(axis=-1)
+        shares[trait] = np.where(without > 0, with_p / np.maximum(without, 1e-300), 1).T
+    for n, name in enumerate(names):
+        own = xp.stack([each[:, n] for each in solved], axis=1)
+        yield np.flatnonzero(of_tested == name), MatrixFreeModel(model, spectrum, own, shares)

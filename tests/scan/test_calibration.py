@@ -1,0 +1,54 @@
+"""The default tests are calibrated on closely related mice, where a plain regression is far from it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from warploci import quality_control, read_genotypes, scan_markers
+from warploci.simulate.cohort import polygenic_values
+
+
+def calibration(p_values):
+    """Lambda, and how many times its nominal rate p < 0.001 occurs."""
+    p_values = p_values[~np.isnan(p_values)]
+    return stats.chi2.isf(np.median(p_values), 1) / stats.chi2.isf(0.5, 1), np.mean(p_values < 1e-3) / 1e-3
+
+
+@pytest.fixture(scope="module")
+def mice(data):
+    """Every third mouse, traits from the odd chromosomes, and the markers of two even ones."""
+    genotypes = read_genotypes(data / "statgen/mouse_hs1940/mouse_hs1940.bed").subset(
+        samples=slice(0, None, 3)
+    )
+    genotypes, random = quality_control(genotypes, device="cpu").genotypes, np.random.default_rng(1)
+    chromosomes, samples = genotypes.markers["chromosome"].astype(int).to_numpy(), genotypes.shape[1]
+    causal, wet = genotypes.dosages()[chromosomes % 2 == 1], random.random((samples, 1)) < 0.3
+    values = polygenic_values(causal, 50, random) + random.normal(size=(samples, 50)) * (1 + wet)
+    values += 0.7 * wet * polygenic_values(causal, 50, random)
+    records = pd.DataFrame(values).add_prefix("y").assign(id=genotypes.samples, wet=wet[:, 0].astype(int))
+    return genotypes, records, genotypes.markers["marker"][np.isin(chromosomes, (2, 4))].tolist()
+
+
+@pytest.mark.parametrize("test", ["gwas", "gxe"])
+def test_defaults_are_calibrated(mice, test):
+    genotypes, records, tested = mice
+
+    def scan(**settings):
+        options = {
+            "tests": test,
+            "covariates": "wet",
+            "environment": "wet",
+            "markers": tested,
+            "device": "cpu",
+        }
+        return calibration(
+            pd.concat(scan_markers(genotypes, records, **options, **settings).tables[test].values())[
+                "p_value"
+            ].to_numpy()
+        )
+
+    inflation, excess = scan()
+    assert 0.9 < inflation < 1.1
+    assert 0.5 < excess < 2
+    assert scan(relatedness="none", gxe_errors="classical")[0] > 1.3
