@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -81,10 +81,16 @@ def run_test(
 
 @dataclass(frozen=True)
 class ScanResults:
-    """`tables`[test][trait] and `hits`, with the columns of the workflow's files."""
+    """`tables`[test][trait] and `hits`, with the columns of the workflow's files.
+
+    The rest is what `scan_findings` and `plot_scan` go on from.
+    """
 
     tables: dict[str, dict[str, pd.DataFrame]]
     hits: pd.DataFrame
+    inputs: Inputs = field(repr=False)
+    settings: ScanSettings = field(repr=False)
+    parts: Sequence[pa.Table] = field(repr=False)
 
 
 def _in_memory(
@@ -144,6 +150,5 @@ def scan_markers(
     if markers is not None:
         inputs = replace(inputs, tested=inputs.tested.named(markers, "The list of markers"))
     tables, hits = zip(*(_in_memory(test, inputs, chosen, device, threads) for test in tests), strict=True)
-    return ScanResults(
-        dict(zip(tests, tables, strict=True)), pa.table(adjusted(hits, chosen.max_rows)).to_pandas()
-    )
+    together = pa.table(adjusted(hits, chosen.max_rows)).to_pandas()
+    return ScanResults(dict(zip(tests, tables, strict=True)), together, inputs, chosen, hits)

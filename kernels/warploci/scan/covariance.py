@@ -183,7 +183,7 @@ def reml_terms(components: Components, variances: NDArray, basis: NDArray, respo
     return RemlTerms(project, projected, gradient, information)
 
 
-def _fit(components: Components, basis: NDArray, residual: NDArray) -> NDArray:
+def fit_variances(components: Components, basis: NDArray, residual: NDArray) -> NDArray:
     """Average-information REML, only as far as these nuisance variances matter."""
     own, others = (
         components.residuals,
@@ -251,7 +251,7 @@ def fit_covariance(
     """
     components = Components(group, robust, None if callable(relationship) else relationship, device)
     residual, blocks = residual / residual.std(), components.blocks
-    variances = _fit(components, basis, residual)
+    variances = fit_variances(components, basis, residual)
     entries, genomic = components.by_sample(variances), variances[len(components.entries) :]
     if callable(relationship):
         entries, genomic = _split_by_moments(components, entries, basis, residual, relationship)

@@ -7,6 +7,8 @@ needs only matrix products with fixed columns.
 
 import threading
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -65,17 +67,29 @@ class LinearModel:
         self.loadings = np.ones((len(group.owner), 1))
         self.multipliers = np.hstack([self.loadings, group.environment_columns()])
         self.is_plain = not group.has_repeats and group.environment is None
+        self.whitening: Any = None
         if needs_covariance(group, settings):
             self._whiten(settings, relationship)
-        self.records, self.rank = self.basis.shape
-        self.totals = device.upload(np.vecdot(self.residuals.T, self.residuals.T))[:, None]
         self._pairs = np.triu_indices(self.multipliers.shape[1])
-        self.crossing = self.columns(self.multiplied(np.hstack([self.basis, self.residuals])))
         self._squares = self.columns(
             self.by_sample(self.multipliers[:, self._pairs[0]] * self.multipliers[:, self._pairs[1]])
         )
-        self._lost: Columns | None = None
         self._lock = threading.Lock()
+        self._prepare_traits()
+
+    def _prepare_traits(self) -> None:
+        self.records, self.rank = self.basis.shape
+        self.totals = self.device.upload(np.vecdot(self.residuals.T, self.residuals.T))[:, None]
+        self.crossing = self.columns(self.multiplied(np.hstack([self.basis, self.residuals])))
+        self._lost: Columns | None = None
+
+    def with_residuals(self, traits: list[str], residuals: NDArray, basis: NDArray) -> "LinearModel":
+        """For other traits, given as whitened residuals that are orthogonal to `basis`."""
+        other = copy(self)
+        other.group = replace(self.group, traits=traits, values=residuals)
+        other.residuals, other.basis = residuals, basis
+        other._prepare_traits()
+        return other
 
     def _whiten(self, settings: ScanSettings, relationship: Any) -> None:
         from warploci.scan.covariance import fit_covariance
@@ -88,7 +102,7 @@ class LinearModel:
             relationship = relationship[owner[:, None], owner]
         robust = settings.gxe_errors == "robust"
         fitted = fit_covariance(group, self.basis, self.residuals[:, 0], robust, relationship, self.device)
-        self.basis = orthonormal(fitted.whitening @ self.basis)
+        self.whitening, self.basis = fitted.whitening, orthonormal(fitted.whitening @ self.basis)
         self.residuals = _residuals(group, self.basis, fitted.whitening @ self.residuals)
         self.multipliers, self.loadings = (
             fitted.whitening @ self.multipliers,

@@ -1,7 +1,7 @@
 """Tests of one marker at a time: its additive or dominance effect, or its interaction with the environment."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from warploci.scan.hits import TAIL
 from warploci.scan.inputs import Inputs
 from warploci.scan.least_squares import ALIASED, Sums, Tests, f_tests
 from warploci.scan.linear import LinearModel
-from warploci.scan.null_models import MixedModel, null_models
+from warploci.scan.null_models import MixedModel, NullModel, null_models
 from warploci.scan.records import TraitGroup
 from warploci.scan.results import BestRows, Rows, finish, take
 from warploci.scan.settings import ScanSettings
@@ -62,9 +62,10 @@ class MarkerScan:
     encode: Encoder | None
     device: Device
 
-    def run(self) -> Iterator[tuple[str, Any]]:
-        """Yield a trait and its next encoded rows."""
-        for null in null_models(self.tested, self.background, self.groups, self.settings, self.device):
+    def run(self, nulls: Iterable[NullModel] | None = None) -> Iterator[tuple[str, Any]]:
+        """Yield a trait and its next encoded rows. `nulls` stand in for the groups' own null models."""
+        nulls = nulls or null_models(self.tested, self.background, self.groups, self.settings, self.device)
+        for null in nulls:
             yield from self._scan(null.linear, null.mixed, null.markers)
 
     def _scan(
@@ -88,6 +89,10 @@ class MarkerScan:
             rotated = mixed.rotate(block)
             if factors:
                 rotated = xp.stack([rotated[:, 0], factors[1] @ mixed.rotation.values], axis=1)
+            if isinstance(mixed, SpectralModel) and mixed.is_held:
+                return self._report(
+                    f_tests(mixed.at_held_ratio(sums, rotated), tested, xp), names, shared, model
+                )
             if self.encode is None and len(sums.gram) == 1 and isinstance(mixed, SpectralModel):
                 return self._refit_candidates(mixed, sums, rotated, shared)
             fits = (f_tests(mixed.refitted(sums, rotated, trait), tested, xp) for trait in range(len(names)))

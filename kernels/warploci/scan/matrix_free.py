@@ -144,6 +144,7 @@ class MatrixFreeModel:
 
     def __init__(self, model: LinearModel, spectrum: Spectrum, solved: Any, shares: NDArray) -> None:
         self._model, self._spectrum, self._solved, self._shares = model, spectrum, solved, shares
+        self.leading_vectors = spectrum.vectors
         self._totals = (solved * model.device.upload(model.residuals)).sum(axis=0)
         self.rotation: Columns = model.columns(
             model.multiplied(download(model.device.xp.hstack([spectrum.vectors, solved])))

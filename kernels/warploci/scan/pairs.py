@@ -1,7 +1,7 @@
 """All pairs of markers: screened in tiles by matrix products, then tested exactly."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from warploci.device.select import Device
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import read_block
-from warploci.scan.null_models import null_models
+from warploci.scan.null_models import NullModel, null_models
 from warploci.scan.pair_exact import ExactPairs
 from warploci.scan.pair_kernels import MARKER_STEP
 from warploci.scan.pair_screen import PairScreen
@@ -68,15 +68,22 @@ def _scan_trait(exact: ExactPairs) -> BestRows:
 
 
 def scan_pairs(
-    tested: Genotypes, background: Genotypes, groups: list[TraitGroup], settings: ScanSettings, device: Device
+    tested: Genotypes,
+    background: Genotypes,
+    groups: list[TraitGroup],
+    settings: ScanSettings,
+    device: Device,
+    *,
+    nulls: Iterable[NullModel] | None = None,
 ) -> Iterator[tuple[str, BestRows]]:
     """Yield each trait with its best pairs, as indexes into `tested`.
 
     Relatedness comes from all chromosomes: the two main effects are fitted, and the product is not in it.
+    `nulls` stand in for the groups' own null models, as for the permutations in scan/findings.
     """
     if tested.shape[0] < 2:
         raise InputError(tested.source, "only one marker is left to test", "A scan of pairs needs two.")
-    for _, model, mixed in null_models(tested, background, groups, settings, device, for_pairs=True):
+    for _, model, mixed in nulls or null_models(tested, background, groups, settings, device, for_pairs=True):
         genotypes = tested.subset(samples=model.group.samples)
         for trait, name in enumerate(model.group.traits):
             yield name, _scan_trait(ExactPairs(genotypes, model, mixed, trait, settings))

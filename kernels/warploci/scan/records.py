@@ -45,6 +45,7 @@ class TraitGroup:
     environment: NDArray | None
     source: str
     is_binary: bool = False  # then there is one trait, with 1 for a case and 0 for a control
+    rows: Any = None  # of the records, in the table that they came from
 
     @property
     def has_repeats(self) -> bool:
@@ -190,9 +191,6 @@ def group_traits(
                     "has only cases or only controls among the records with a genotype and the covariates"
                 )
                 raise InputError(records.source, problem, "Leave the trait out.", f"column {part[0]!r}")
-            groups.append(
-                TraitGroup(
-                    part, samples, owner, values, covariates, environment, records.source, part[0] in binary
-                )
-            )
+            fixed = covariates, environment, records.source
+            groups.append(TraitGroup(part, samples, owner, values, *fixed, part[0] in binary, rows))
     return groups

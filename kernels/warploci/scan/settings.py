@@ -10,6 +10,7 @@ from warploci.errors import InputError, suggest
 TESTS = ("gwas", "dominance", "gxe", "epistasis", "epistasis_gxe")
 PAIR_TESTS, BY_ENVIRONMENT = ("epistasis", "epistasis_gxe"), ("gxe", "epistasis_gxe")
 MOST_TRAIT_TABLES = 999  # with more traits, the hits are the only table
+FEWEST_PERMUTATIONS = 19
 # Keys that name files, or that bear only on what follows the tests.
 _OTHER_KEYS = {"tests", "markers", "pair_with", "predictors", "shards", "trait_map", "cis_distance"}
 _OTHER_KEYS |= {"permutations", "clump_r2", "clump_distance", "joint_model", "plots"}
@@ -75,6 +76,12 @@ class ScanSettings:
 def table_name(trait: str) -> str:
     """The file of a trait's results. Characters that are unsafe in a path are written as in a URL."""
     return f"{quote(trait, safe='+=,@')}.tsv.gz"
+
+
+def check_permutations(count: int, source: str, place: str) -> None:
+    if count < FEWEST_PERMUTATIONS:
+        problem = f"{count} permutations cannot give a threshold at 5%"
+        raise InputError(source, problem, f"Ask for {FEWEST_PERMUTATIONS} or more; 1000 is usual.", place)
 
 
 def settings_of_test(test: str, name: str, config: Mapping[str, Any], source: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ gives each marker its own optimum.
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -61,8 +62,10 @@ def _eigenpairs(model: LinearModel, relationship: Any) -> tuple[Any, Any]:
 class SpectralModel:
     """A linear model with a genomic random effect.
 
-    `log_ratios` are the traits' REML estimates with no marker.
+    `log_ratios` are the traits' REML estimates with no marker, unless one ratio `is_held` for them all.
     """
+
+    is_held = False
 
     def __init__(self, model: LinearModel, relationship: Any) -> None:
         self.linear, self.device = model, model.device
@@ -95,6 +98,26 @@ class SpectralModel:
         return self.device.upload(self.linear.residuals[:, trait]) - self._vectors @ (
             shrinkage * self._traits[:, trait]
         )
+
+    def covariance_power(self, vectors: Any, trait: int, power: float) -> Any:
+        """A power of the residuals' covariance at the null ratio, times columns of records."""
+        gains = (1 + float(np.exp(self.log_ratios[trait])) * self._values) ** power - 1
+        return vectors + self._vectors @ (gains[:, None] * (self._vectors.T @ vectors))
+
+    def held_at(self, trait: int, model: LinearModel) -> "SpectralModel":
+        """For the traits of a model from `with_residuals`, all at the null ratio of one of ours."""
+        other = copy(self)
+        other.linear, other._traits = model, self._vectors.T @ self.device.upload(model.residuals)
+        other.log_ratios, other.is_held = [self.log_ratios[trait]] * len(model.totals), True
+        return other
+
+    def at_held_ratio(self, sums: Sums, rotated: Any) -> Sums:
+        """`at_null_ratio` for all the traits at once."""
+        weighted = self._shrinkage(np.array(self.log_ratios[:1]))[0] * self._traits
+        along = (rotated.reshape(-1, len(weighted)) @ weighted).reshape(*rotated.shape[:2], -1)
+        gram, cross = self.at_null_ratio(sums, rotated, 0).gram, sums.cross - along.transpose(1, 2, 0)
+        total = sums.total - (self._traits * weighted).sum(axis=0)[:, None]
+        return replace(sums, gram=gram, cross=cross, total=total)
 
     def rotate(self, block: Block) -> Any:
         """Shape (markers, multipliers, eigenvectors)."""

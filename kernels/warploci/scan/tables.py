@@ -56,6 +56,8 @@ class Tables:
         columns = {"trait": pa.array(traits).take(rows["trait"]), "test": pa.repeat(test, count)}
         columns |= {"marker1": self._names(rows["marker1"]), "marker2": second}
         columns |= {name: self._markers[name].take(rows["marker1"]) for name in ("chromosome", "position")}
+        for end in "12":  # as names may repeat
+            columns[f"index{end}"] = pa.array(rows.get(f"marker{end}", [None] * count), pa.int64())
         numbers = {
             name: pa.array(rows[name], pa.float64(), from_pandas=True)
             for name in ("beta", "standard_error", TAIL)
