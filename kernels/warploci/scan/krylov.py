@@ -75,3 +75,20 @@ class Lanczos:
         )
         nodes, vectors = np.linalg.eigh(matrices)
         return nodes.clip(0), self._sizes[:, None] * vectors[:, 0] ** 2
+
+
+def power_times(times: Product, power: float, vectors: Any, device: Device) -> Any:
+    """A^`power` times the vectors, by a Chebyshev series, for an A with no eigenvalue below 1."""
+    lanczos = Lanczos(times, vectors[:, :2], device)
+    for _ in range(12):
+        lanczos.step()
+    reach = 1.1 * lanczos.rule()[0].max() - 1
+    series = np.polynomial.chebyshev.chebinterpolate(
+        lambda x: (1 + reach * (x + 1) / 2) ** power, _MOST_STEPS
+    )
+    previous, current, total = None, vectors, float(series[0]) * vectors
+    for weight in series[1 : np.count_nonzero(np.abs(series) > 10 * TOLERANCE * series[0])]:
+        image = (times(current) - current) * (2 / float(reach)) - current
+        previous, current = current, image if previous is None else 2 * image - previous
+        total += float(weight) * current
+    return total

@@ -18,7 +18,7 @@ from warploci.device.select import download
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, Columns, read_block
 from warploci.genotypes.streamed import StreamedRelationship
-from warploci.scan.krylov import Lanczos, conjugate_gradients
+from warploci.scan.krylov import Lanczos, conjugate_gradients, power_times
 from warploci.scan.least_squares import ALIASED, Sums
 from warploci.scan.linear import LinearModel
 from warploci.scan.relatedness import NO_FOLD
@@ -142,9 +142,17 @@ class MatrixFreeModel:
     kind is markers, which align with the relationships; the second is their products, which do not.
     """
 
-    def __init__(self, model: LinearModel, spectrum: Spectrum, solved: Any, shares: NDArray) -> None:
+    def __init__(
+        self,
+        model: LinearModel,
+        spectrum: Spectrum,
+        solved: Any,
+        shares: NDArray,
+        operator: GenomicOperator,
+        fold: int,
+    ) -> None:
         self._model, self._spectrum, self._solved, self._shares = model, spectrum, solved, shares
-        self.leading_vectors = spectrum.vectors
+        self._operator, self._fold = operator, fold
         self._totals = (solved * model.device.upload(model.residuals)).sum(axis=0)
         self.rotation: Columns = model.columns(
             model.multiplied(download(model.device.xp.hstack([spectrum.vectors, solved])))
@@ -155,6 +163,20 @@ class MatrixFreeModel:
 
     def projected(self, trait: int) -> Any:
         return self._solved[:, trait]
+
+    def covariance_power(self, vectors: Any, trait: int, power: float) -> Any:
+        ratio = float(np.exp(self._spectrum.log_ratios[trait]))
+
+        def times(each: Any) -> Any:
+            return each + ratio * self._operator.times(each, np.full(each.shape[1], self._fold))
+
+        return power_times(times, power, vectors, self._model.device)
+
+    def held_at(self, trait: int, model: LinearModel) -> "MatrixFreeModel":
+        same, residuals = np.full(len(model.totals), trait), model.device.upload(model.residuals)
+        spectrum = replace(self._spectrum, log_ratios=self._spectrum.log_ratios[same])
+        solved = self._operator.solve(residuals, np.exp(spectrum.log_ratios), np.full(len(same), self._fold))
+        return MatrixFreeModel(model, spectrum, solved, self._shares[same], self._operator, self._fold)
 
     def rotate(self, block: Block) -> Any:
         return block.times(self.rotation).reshape(len(block), self._model.multipliers.shape[1], -1)
@@ -239,4 +261,4 @@ def matrix_free_models(
         shares[trait] = np.where(without > 0, with_p / np.maximum(without, 1e-300), 1).T
     for n, name in enumerate(names):
         own = xp.stack([each[:, n] for each in solved], axis=1)
-        yield np.flatnonzero(of_tested == name), MatrixFreeModel(model, spectrum, own, shares)
+        yield np.flatnonzero(of_tested == name), MatrixFreeModel(model, spectrum, own, shares, operator, name)
