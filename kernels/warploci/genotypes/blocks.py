@@ -83,6 +83,11 @@ class CallBlock:
         linear = 2 * self._coded_times(COPIES, columns) - mean * self._called_times(columns)
         return self._coded_times(SQUARES, columns) - mean * linear
 
+    def genotypes_times(self, columns: Columns) -> list[Any]:
+        """The sums of the columns over the samples with no copy, with one and with two."""
+        ones, twos = (self._coded_times(coding, columns) for coding in (Coding(0, 1, 0), Coding(0, 0, 1)))
+        return [self._called_times(columns) - ones - twos, ones, twos]
+
     def missing_times(self, columns: Columns) -> Any:
         """The sum of the columns over each marker's missing samples."""
         if self.device.is_gpu:

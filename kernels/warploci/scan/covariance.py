@@ -141,6 +141,14 @@ class Components:
         if not self.genomic:
             entries = self.blocks.whitening(self.by_sample(variances), squared=True)
             return self.blocks.matrix(entries).__matmul__, [entries @ each for each in self.entries]
+        upload, inverse = self.device.upload, self.dense_inverse(variances)
+        entries = download(inverse[upload(self.blocks.rows), upload(self.blocks.columns)])
+        traces = [entries @ each for each in self.entries] + [
+            float(inverse.ravel() @ each.ravel()) for each in self.genomic
+        ]
+        return lambda vectors: download(inverse @ upload(vectors)), traces
+
+    def dense_inverse(self, variances: NDArray) -> Any:
         upload = self.device.upload
         places = upload(self.blocks.rows), upload(self.blocks.columns)
         whole: Any = sum(
@@ -148,12 +156,7 @@ class Components:
             for variance, each in zip(variances[len(self.entries) :], self.genomic, strict=True)
         )
         whole[places] += upload(self.by_sample(variances))
-        inverse = Cholesky(whole, self.device).inverse()
-        entries = download(inverse[places])
-        traces = [entries @ each for each in self.entries] + [
-            float(inverse.ravel() @ each.ravel()) for each in self.genomic
-        ]
-        return lambda vectors: download(inverse @ upload(vectors)), traces
+        return Cholesky(whole, self.device).inverse()
 
 
 class RemlTerms(NamedTuple):

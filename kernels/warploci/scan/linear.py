@@ -51,10 +51,19 @@ def needs_covariance(group: TraitGroup, settings: ScanSettings) -> bool:
 
 
 class LinearModel:
-    """Whitened records: the covariates' `basis`, the traits' `residuals`, `multipliers` and `loadings`."""
+    """Whitened records: the covariates' `basis`, the traits' `residuals`, `multipliers` and `loadings`.
+
+    The records' `Covariance` is fitted where it is needed, unless it is given.
+    """
 
     def __init__(
-        self, group: TraitGroup, settings: ScanSettings, hard_calls: bool, relationship: Any, device: Device
+        self,
+        group: TraitGroup,
+        settings: ScanSettings,
+        hard_calls: bool,
+        relationship: Any,
+        device: Device,
+        covariance: Any = None,
     ) -> None:
         self.group, self.device, self.hard_calls, self.drops_missing = (
             group,
@@ -66,10 +75,10 @@ class LinearModel:
         self.residuals = _residuals(group, self.basis, group.values - group.values.mean(axis=0))
         self.loadings = np.ones((len(group.owner), 1))
         self.multipliers = np.hstack([self.loadings, group.environment_columns()])
-        self.is_plain = not group.has_repeats and group.environment is None
+        self.is_plain = not group.has_repeats and group.environment is None and covariance is None
         self.whitening: Any = None
-        if needs_covariance(group, settings):
-            self._whiten(settings, relationship)
+        if covariance is not None or needs_covariance(group, settings):
+            self._whiten(covariance or self._fit_covariance(settings, relationship))
         self._pairs = np.triu_indices(self.multipliers.shape[1])
         self._squares = self.columns(
             self.by_sample(self.multipliers[:, self._pairs[0]] * self.multipliers[:, self._pairs[1]])
@@ -91,7 +100,7 @@ class LinearModel:
         other._prepare_traits()
         return other
 
-    def _whiten(self, settings: ScanSettings, relationship: Any) -> None:
+    def _fit_covariance(self, settings: ScanSettings, relationship: Any) -> Any:
         from warploci.scan.covariance import fit_covariance
 
         group = self.group if settings.repeats == "random" else self.group.as_independent()
@@ -101,9 +110,11 @@ class LinearModel:
             owner = self.device.upload(self.group.owner)
             relationship = relationship[owner[:, None], owner]
         robust = settings.gxe_errors == "robust"
-        fitted = fit_covariance(group, self.basis, self.residuals[:, 0], robust, relationship, self.device)
+        return fit_covariance(group, self.basis, self.residuals[:, 0], robust, relationship, self.device)
+
+    def _whiten(self, fitted: Any) -> None:
         self.whitening, self.basis = fitted.whitening, orthonormal(fitted.whitening @ self.basis)
-        self.residuals = _residuals(group, self.basis, fitted.whitening @ self.residuals)
+        self.residuals = _residuals(self.group, self.basis, fitted.whitening @ self.residuals)
         self.multipliers, self.loadings = (
             fitted.whitening @ self.multipliers,
             fitted.whitening @ fitted.loadings,

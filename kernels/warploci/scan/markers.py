@@ -33,7 +33,7 @@ Encoder = Callable[[Rows], Any]
 _CANDIDATE_SHARE = 0.6
 
 
-def _with_heterozygotes(block: Block) -> list[Any]:
+def with_heterozygotes(block: Block) -> list[Any]:
     """The centred dosage, and the centred nearness to one copy."""
     xp, additive, called = block.device.xp, block.dense(), ~block.absent()
     dominant = (1 - xp.abs(additive + (block.mean - 1)[:, None])) * called
@@ -75,7 +75,7 @@ class MarkerScan:
         tested = max(1, width - 1)
 
         def compute(block: Block, part: slice) -> list[tuple[str, Any]]:
-            factors = _with_heterozygotes(block) if self.test == "dominance" else None
+            factors = with_heterozygotes(block) if self.test == "dominance" else None
             dropped = block.absent() if factors and model.drops_missing and block.missing_total else None
             sums, records = model.dense_sums(factors, dropped) if factors else model.marker_sums(block)
             shared = {

@@ -224,14 +224,16 @@ def matrix_free_models(
     tested: Genotypes,
     folds: tuple[NDArray, NDArray] | None,
     seed: int,
+    log_ratios: NDArray | None = None,
 ) -> Iterator[tuple[NDArray[np.intp], MatrixFreeModel]]:
     """The tested markers of each fold with their model.
 
-    `folds` are those of the tested and background markers.
+    `folds` are those of the tested and background markers. The variance ratios are fitted unless given.
     """
     device, xp, random = model.device, model.device.xp, np.random.default_rng(seed)
     operator = GenomicOperator(model, relationship, None if folds is None else folds[1])
     spectrum = fit_spectrum(model, operator, random)
+    spectrum = spectrum if log_ratios is None else replace(spectrum, log_ratios=log_ratios)
     of_tested = np.full(tested.shape[0], NO_FOLD) if folds is None else folds[0]
     names = of_tested[np.sort(np.unique(of_tested, return_index=True)[1])]
     columns, column_folds = _calibration_columns(model, tested, of_tested, random)
