@@ -41,6 +41,8 @@ class CudaKernel:
         Python cells, traced into device functions of the same names.
     variants
         Every set of macros that the kernel is launched with. The tests compile each.
+    approximate
+        Allow fused and approximate float32 operations, in a kernel that only screens with a margin.
     """
 
     def __init__(
@@ -50,7 +52,9 @@ class CudaKernel:
         name: str,
         cells: Sequence[Callable[..., Any]] = (),
         variants: Sequence[Variant] = ({},),
+        approximate: bool = False,
     ) -> None:
+        self.options = (COMPILER_OPTIONS[0], "--use_fast_math") if approximate else COMPILER_OPTIONS
         self.path, self.name, self.cells, self.variants = (
             Path(beside).with_name(schedule),
             name,
@@ -93,7 +97,7 @@ class CudaKernel:
         if key not in self._compiled:
             if variant not in self.variants:
                 raise LookupError(f"{self.name} has no variant {variant}")
-            function = cupy.RawKernel(self.source(variant), self.name, options=COMPILER_OPTIONS)
+            function = cupy.RawKernel(self.source(variant), self.name, options=self.options)
             self._compiled[key] = function, self.parameters(variant)
         function, parameters = self._compiled[key]
         checked = self.checked(parameters, arguments, cupy.ndarray)

@@ -148,7 +148,7 @@ class LinearModel:
         lost = (
             block.missing_times(self._lost_columns()) if self.drops_missing and block.missing_total else None
         )
-        return self._projected(self._symmetric(squares, self._pairs), block.times(self.crossing), lost)
+        return self.projected_sums(self._symmetric(squares, self._pairs), block.times(self.crossing), lost)
 
     def dense_sums(self, factors: Sequence[Any], absent: Any) -> tuple[Sums, Any]:
         """The same for the multipliers times each of several matrices, which are zero where `absent`."""
@@ -164,7 +164,7 @@ class LinearModel:
                 gram[i, :, j] = gram[j, :, i] = self._symmetric(squares, self._pairs)
         crossing = xp.hstack([factor @ self.crossing.values for factor in factors])
         lost = None if absent is None else absent.astype(np.float64) @ self._lost_columns().values
-        return self._projected(gram.reshape(len(factors) * width, len(factors) * width, -1), crossing, lost)
+        return self.projected_sums(gram.reshape(len(factors) * width, len(factors) * width, -1), crossing, lost)
 
     def _symmetric(self, upper: Any, places: tuple[NDArray, NDArray]) -> Any:
         """From shape (problems, upper triangle) to (size, size, problems)."""
@@ -172,7 +172,8 @@ class LinearModel:
         index[places] = index[places[::-1]] = np.arange(len(places[0]))
         return upper.T[self.device.upload(index)]
 
-    def _projected(self, gram: Any, crossing: Any, lost: Any) -> tuple[Sums, Any]:
+    def projected_sums(self, gram: Any, crossing: Any, lost: Any) -> tuple[Sums, Any]:
+        """From columns' products with each other and with `crossing`, take the covariates out."""
         xp, rank, (size, _, count) = self.device.xp, self.rank, gram.shape
         crossing, sizes = crossing.reshape(count, size, -1), gram.diagonal().T
         with_basis, cross = crossing[:, :, :rank], crossing[:, :, rank:].transpose(1, 2, 0)
