@@ -16,11 +16,13 @@ from scipy.special import expit, logit
 from warploci.device.select import Device
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
+from warploci.genotypes.streamed import StreamedRelationship
 from warploci.mixed.reml import bounded_step
-from warploci.scan.covariance import Components, reml_terms
+from warploci.scan.binary.components import StreamedComponents, WorkingComponents, among_records  # noqa: F401
+from warploci.scan.covariance import reml_terms
 from warploci.scan.linear import orthonormal
 from warploci.scan.records import TraitGroup
-from warploci.scan.relatedness import Relationships, among, folds
+from warploci.scan.relatedness import MOST_EXACT_SAMPLES, Relationships, among, folds, is_exact
 from warploci.scan.settings import ScanSettings
 
 logger = logging.getLogger(__name__)
@@ -47,8 +49,8 @@ class LogisticNull:
         The trait less its `means`.
     project
         Multiplies an array of shape (records, columns) by the working model's matrix P.
-    variances
-        Of the random effects, on the scale of log odds, in the order of `Components`. Empty if there is none.
+    variances, components
+        The random effects' variances, on the scale of log odds, and their matrices. Empty and None without.
     """
 
     group: TraitGroup
@@ -58,6 +60,7 @@ class LogisticNull:
     residuals: NDArray[np.float64]
     project: Callable[[NDArray], NDArray]
     variances: NDArray[np.float64]
+    components: WorkingComponents | None = None
 
     @property
     def means(self) -> NDArray[np.float64]:
@@ -119,26 +122,6 @@ def fit_logistic(group: TraitGroup) -> LogisticNull:
     )
 
 
-class WorkingComponents(Components):
-    """The first matrix holds the inverse weights, and its variance is 1."""
-
-    def __init__(self, group: TraitGroup, settings: ScanSettings, relationship: Any, device: Device) -> None:
-        if settings.repeats == "independent" and group.has_repeats:
-            relationship = among_records(relationship, group, device)
-            group = group.as_independent()
-        super().__init__(group, settings.gxe_errors == "robust", relationship, device)
-        del self.entries[1 : self.residuals]
-        self.residuals, self.random_effects = 1, len(self.entries) + len(self.genomic) - 1
-
-    def weigh(self, weights: NDArray) -> None:
-        self.entries[0] = (self.blocks.rows == self.blocks.columns) / weights[self.blocks.rows]
-
-
-def among_records(relationship: Any, group: TraitGroup, device: Device) -> Any:
-    owner = device.upload(group.owner)
-    return None if relationship is None else relationship[owner[:, None], owner]
-
-
 def fit_mixed(start: LogisticNull, components: WorkingComponents) -> LogisticNull:
     """Add the random effects, or refit them. Each step moves both the log odds and the variances."""
     group, log_odds, pace = start.group, start.log_odds, 1.0
@@ -150,8 +133,11 @@ def fit_mixed(start: LogisticNull, components: WorkingComponents) -> LogisticNul
         weights = binomial_weights(log_odds)
         response = log_odds + (group.values[:, 0] - expit(log_odds)) / weights
         components.weigh(weights)
+        components.expect(start.basis, response)
         terms = reml_terms(components, np.append(1, variances), start.basis, response)
-        change = response - terms.projected / weights - log_odds
+        prediction = np.hstack(components.times(terms.projected[:, None])[1:]) @ variances
+        basis = _weighted_basis(start.basis, weights)
+        change = prediction + basis @ (basis.T @ (weights * (response - prediction))) - log_odds
         gradient, previous = terms.gradient[1:], step
         step = bounded_step(gradient, terms.information[1:, 1:], -variances)
         step = np.minimum(step, np.minimum(variances + 1, _LARGEST_VARIANCE - variances))
@@ -167,8 +153,6 @@ def fit_mixed(start: LogisticNull, components: WorkingComponents) -> LogisticNul
         problem = f"the logistic mixed model did not converge, with {int(group.values.sum()):,} cases"
         raise _refusal(group, problem, "Use fewer covariates, or `relatedness: none` with `pcs`.")
     log_odds = log_odds + change
-    images = components.times(terms.projected[:, None])[1:]
-    prediction = np.hstack(images) @ variances
     logger.debug("%s: variances of the log odds, the genomic ones last: %s", group.traits[0], variances)
     return replace(
         start,
@@ -178,6 +162,7 @@ def fit_mixed(start: LogisticNull, components: WorkingComponents) -> LogisticNul
         residuals=terms.projected,
         project=terms.project,
         variances=variances,
+        components=components,
     )
 
 
@@ -188,11 +173,12 @@ def fit_null(
     device: Device,
     start: LogisticNull | None = None,
 ) -> LogisticNull:
-    """`relationship` is among the group's samples, on the device, or None."""
+    """`relationship` is among the group's samples, as a matrix on the device or streamed; or None."""
     start = start or fit_logistic(group)
     if relationship is None and not (group.has_repeats and settings.repeats == "random"):
         return start
-    return fit_mixed(start, WorkingComponents(group, settings, relationship, device))
+    kind = StreamedComponents if isinstance(relationship, StreamedRelationship) else WorkingComponents
+    return fit_mixed(start, kind(group, settings, relationship, device))
 
 
 def logistic_nulls(
@@ -204,16 +190,39 @@ def logistic_nulls(
     *,
     for_pairs: bool = False,
 ) -> Iterator[tuple[NDArray[np.intp], LogisticNull]]:
-    """Indexes into `tested` with the model that holds for them. For pairs, no chromosome is left out."""
+    """Indexes into `tested` with the model that holds for them.
+
+    No chromosome is left out for pairs, nor yet from a model whose `components` are streamed.
+    """
     everything, starts = np.arange(tested.shape[0]), [fit_logistic(group) for group in groups]
-    if settings.relatedness == "none" or not groups:
+    if settings.relatedness == "none":
         yield from ((everything, fit_null(start.group, settings, None, device, start)) for start in starts)
         return
-    related = Relationships(background, settings, device)
-    leaves_out = settings.relatedness == "loco" and not for_pairs
-    for markers, left_out in folds(tested, background) if leaves_out else [(everything, np.array(False))]:
-        relationship = related.without(left_out)
-        for n, group in enumerate(groups):
-            null = fit_null(group, settings, among(relationship, group.samples, device), device, starts[n])
-            starts[n] = replace(null, project=starts[n].project)  # so that the large matrix is not kept
-            yield markers, null
+
+    def exact(
+        cohort: Genotypes, starts: list[LogisticNull], places: list[NDArray]
+    ) -> Iterator[tuple[NDArray[np.intp], LogisticNull]]:
+        related, latest = Relationships(cohort, settings, device), list(starts)
+        leaves_out = settings.relatedness == "loco" and not for_pairs
+        for markers, left_out in folds(tested, cohort) if leaves_out else [(everything, np.array(False))]:
+            relationship = related.without(left_out)
+            for n, (start, samples) in enumerate(zip(starts, places, strict=True)):
+                null = fit_null(
+                    start.group, settings, among(relationship, samples, device), device, latest[n]
+                )
+                latest[n] = replace(start, log_odds=null.log_odds, variances=null.variances)
+                yield markers, null
+
+    sharing = []
+    for start in starts:
+        group, own = start.group, background.subset(samples=start.group.samples)
+        if not is_exact(len(group.owner), settings, device):
+            logger.info("%s: %d records, so the mixed model forms no matrix", *group.traits, len(group.owner))
+            streamed = StreamedRelationship(own, settings.grm == "scaled", device)
+            yield everything, fit_null(group, settings, streamed, device, start)
+        elif background.shape[1] > MOST_EXACT_SAMPLES:
+            yield from exact(own, [start], [np.arange(len(group.samples))])
+        else:
+            sharing.append(start)
+    if sharing:
+        yield from exact(background, sharing, [start.group.samples for start in sharing])

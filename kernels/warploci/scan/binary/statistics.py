@@ -1,0 +1,200 @@
+"""From score tests to what is reported: full fits where they are sound, and corrected tails where not."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from warploci.device.select import download
+from warploci.formats.genotypes import Genotypes
+from warploci.genotypes.blocks import Block, read_block
+from warploci.scan.binary.expansion import Expansion
+from warploci.scan.binary.fits import Orthonormal, Regressions
+from warploci.scan.binary.null import LogisticNull
+from warploci.scan.binary.saddlepoint import saddlepoint_statistics
+from warploci.scan.binary.scores import Design, Scores
+from warploci.scan.least_squares import f_tests
+from warploci.scan.results import Rows
+
+METHODS = ("score", "wald", "saddlepoint", "firth")
+_SCORE, _WALD, _SADDLEPOINT, _FIRTH = range(len(METHODS))
+
+UNBALANCED = 0.2  # below this share of cases or of controls, Wald's tails are skewed
+_FEWEST, _FEWEST_IF_UNBALANCED = 2, 10  # of a marker's `counts`, for Wald's test
+_TAIL_P, _FAR_P = 0.0455, 1e-3  # two standard deviations; and where an effect size is worth a fit
+
+
+def _beyond(p: float, statistic: NDArray, freedom: NDArray) -> NDArray[np.bool_]:
+    return statistic > special.chdtri(np.arange(1, freedom.max(initial=1) + 1), p)[np.maximum(freedom, 1) - 1]
+
+
+def _rows_of(array: Any, which: Any) -> Any:
+    return None if array is None else array[which]
+
+
+class MarkerTests:
+    """Tests `genotypes`, which hold the null model's samples. With `wald`, every sound marker is fitted."""
+
+    def __init__(
+        self, genotypes: Genotypes, null: LogisticNull, scores: Scores, design: Design, wald: bool
+    ) -> None:
+        self._genotypes, self._scores, self._design, self._device = genotypes, scores, design, design.device
+        self._regressions, self._wald, self._expansion = Regressions(null, design.device), wald, None
+        self._balanced = UNBALANCED <= null.group.values.mean() <= 1 - UNBALANCED
+        self._fewest = _FEWEST if self._balanced else _FEWEST_IF_UNBALANCED
+        self.floats_per_marker = scores.floats_per_marker(design)
+        if wald and design.width == 1 and self._regressions.pairs is not None and not null.group.has_repeats:
+            self._expansion = Expansion(null, self._regressions, genotypes.hard_calls, design.drops_missing)
+            self.floats_per_marker += self._expansion.floats_per_marker()
+
+    def of_block(self, block: Block, start: int) -> Rows:
+        """`statistic` is a chi-square with `df` degrees of freedom, and `joint` one with `joint_df`."""
+        rows = self._score_tests(block)
+        testable, score = rows["df"] > 0, rows["score"]
+        tail, far = (_beyond(p, score, rows["df"]) for p in (_TAIL_P, _FAR_P))
+        separated = self._wald_tests(block, start, rows, testable) if self._wald else np.zeros_like(tail)
+        doubtful = testable & ~((rows["method"] == _WALD) & self._balanced)
+        # A strong main effect changes the weights, so the null model's no longer serve for what follows it.
+        strong = _beyond(_FAR_P, rows["main"], rows["main_df"])
+        rows["refit"] = separated | strong | far
+        chosen = doubtful & (tail | rows["refit"])
+        for places, columns, present in self._dense(start, chosen):
+            self._correct(rows, places, columns, present)
+        if self._design.width > 1 and not self._design.is_dominance:
+            chosen = doubtful & _beyond(_TAIL_P, rows["main"], rows["main_df"])
+            for places, columns, present in self._dense(start, chosen):
+                main = self._regressions.orthonormal(columns[:, :1], present)
+                rows["main"][places] *= self._tail_factors(main, self._regressions.log_odds[None])
+        rows["joint"] = np.where(doubtful, rows["main"] + rows["statistic"], rows["joint"])
+        rows["joint_df"] = rows["df"] + rows["main_df"]
+        for name in ("beta", "standard_error", "statistic", "joint"):
+            rows[name][~testable] = np.nan
+        return rows
+
+    def _score_tests(self, block: Block) -> Rows:
+        sums, records = self._scores.sums(block, self._design)
+        tests, xp = f_tests(sums, self._design.tested, self._device.xp), self._device.xp
+        parts = tests.explained, tests.slope, tests.precision, tests.before, tests.tested, tests.tested_before
+        stacked = xp.vstack([xp.broadcast_to(each, (1, len(block))) for each in (*parts, records)])
+        score, slope, precision, main, *wholes = download(stacked)
+        rows = dict(zip(("df", "main_df", "n"), np.array(wholes, np.int64), strict=True))
+        rows |= {"score": score, "slope": slope, "precision": precision, "main": main, "joint": main + score}
+        rows |= {"beta": slope.copy(), "standard_error": precision**-0.5, "statistic": score.copy()}
+        return rows | {"method": np.full(len(block), _SCORE)}
+
+    def _dense(self, start: int, chosen: NDArray[np.bool_]) -> Iterator[tuple[NDArray[np.intp], Any, Any]]:
+        """Some of a block's markers at a time: their places, their columns and the records present."""
+        floats = self._design.width * self._regressions.floats_per_column()
+        # On the CPU, few enough to stay in cache but enough to share each pass over the covariates.
+        most = 1 << 24 if self._device.is_gpu else np.clip(16 * floats, 1 << 16, 1 << 21)
+        size = max(1, most // floats)
+        every = np.flatnonzero(chosen)
+        for places in (every[first : first + size] for first in range(0, len(every), size)):
+            block = read_block(self._genotypes, start + places, self._device)
+            yield places, self._design.columns(block), self._design.present(block)
+
+    def _wald_tests(self, block: Block, start: int, rows: Rows, testable: NDArray) -> NDArray[np.bool_]:
+        """Returns the markers that have no finite fit."""
+        left, separated = testable.copy(), np.zeros_like(testable)
+        if self._expansion is not None:
+            found = download(
+                self._device.xp.stack([each.astype(float) for each in self._expansion.estimates(block)])
+            )
+            beta, variance, carrier, is_accurate = found
+            left &= rows["precision"] >= self._fewest * carrier
+            done = np.flatnonzero(left & (is_accurate > 0))
+            rows["beta"][done], rows["standard_error"][done] = beta[done], np.sqrt(variance[done])
+            rows["statistic"][done], rows["method"][done] = beta[done] ** 2 / variance[done], _WALD
+            left[done] = False
+        for places, columns, present in self._dense(start, left):
+            basis = self._regressions.orthonormal(columns, present)
+            counts = download(basis.counts.min(axis=1))
+            if not len(sound := np.flatnonzero((counts >= self._fewest) & np.isfinite(counts))):
+                continue
+            index, places = self._device.upload(sound), places[sound]
+            fits = self._regressions.fit(basis.columns[index], _rows_of(present, index), firth=False)
+            converged = download(fits.converged)
+            separated[places], places = ~converged, places[converged]
+            beta, covariance, lengths = (
+                download(each)[converged]
+                for each in (fits.coefficients, fits.covariance, basis.lengths[index])
+            )
+            rows["beta"][places] = beta[:, -1] / lengths[:, -1]
+            rows["standard_error"][places] = np.sqrt(covariance[:, -1, -1]) / lengths[:, -1]
+            for name, first in (("statistic", -self._design.tested), ("joint", 0)):
+                solved = np.linalg.solve(covariance[:, first:, first:], beta[:, first:, None])[:, :, 0]
+                rows[name][places] = np.vecdot(solved, beta[:, first:])
+            rows["method"][places] = _WALD
+        return separated
+
+    def _tail_factors(self, basis: Orthonormal, log_odds: Any) -> NDArray[np.float64]:
+        """What the squared score of the last column is multiplied by, so that it has the right p-value."""
+        scores = download(basis.scores[:, -1])
+        corrected = saddlepoint_statistics(basis.columns[:, -1], log_odds, scores, self._device)
+        return np.divide(corrected, scores**2, out=np.ones_like(scores), where=np.abs(scores) > 1)
+
+    def _correct(self, rows: Rows, places: NDArray[np.intp], columns: Any, present: Any) -> None:
+        """With random effects, these fits hold their prediction fixed, and so understate what a marker adds.
+
+        What counts then is how they differ from their own score test.
+        """
+        basis, single = self._regressions.orthonormal(columns, present), self._design.tested == 1
+        refit = rows["refit"][places] | (download(basis.counts.min(axis=1)) < self._fewest)
+        refit &= np.isfinite(download(basis.lengths[:, -1])) | (not single)
+        given_main, unfitted = refit & (self._design.width > 1), rows["method"][places] != _WALD
+        steps = [
+            (self._at_null, ~given_main),
+            (self._given_main, given_main),
+            (self._firth, refit & unfitted),
+        ]
+        for step, which in steps if single else [(self._likelihood_ratios, refit)]:
+            if which.any():
+                index = slice(None) if which.all() else self._device.upload(np.flatnonzero(which))
+                step(
+                    rows,
+                    places[which],
+                    Orthonormal(*(each[index] for each in basis)),
+                    _rows_of(present, index),
+                )
+
+    def _at_null(self, rows: Rows, places: NDArray, basis: Orthonormal, _: Any) -> None:
+        factors = self._tail_factors(basis, self._regressions.log_odds[None])
+        rows["statistic"][places], rows["method"][places] = rows["score"][places] * factors, _SADDLEPOINT
+
+    def _given_main(self, rows: Rows, places: NDArray, basis: Orthonormal, present: Any) -> None:
+        """The score test again, with the marker's main effect fitted."""
+        log_odds = self._regressions.fit(basis.columns[:, :1], present, firth=True).log_odds
+        again = self._regressions.orthonormal(basis.columns, present, log_odds)
+        kept, gap = _mixed_model_terms(rows, places, basis)
+        deviates = download(again.scores[:, -1]) + gap / download(again.lengths[:, -1])
+        rows["statistic"][places] = deviates**2 / kept * self._tail_factors(again, log_odds)
+        rows["method"][places] = _SADDLEPOINT
+
+    def _firth(self, rows: Rows, places: NDArray, basis: Orthonormal, present: Any) -> None:
+        fits, lengths = (
+            self._regressions.fit(basis.columns, present, firth=True),
+            download(basis.lengths[:, -1]),
+        )
+        kept, gap = _mixed_model_terms(rows, places, basis)
+        rows["beta"][places] = (download(fits.coefficients[:, -1]) + gap) / kept / lengths
+        rows["standard_error"][places] = np.sqrt(download(fits.covariance[:, -1, -1]) / kept) / lengths
+        rows["method"][places] = _FIRTH
+
+    def _likelihood_ratios(self, rows: Rows, places: NDArray, basis: Orthonormal, present: Any) -> None:
+        """The lesser of the score test and the likelihood ratio, which sparse tables inflate differently."""
+        fit, deviance = self._regressions.fit, self._regressions.deviance
+        reduced, full = (
+            download(deviance(fit(columns, present, firth=True).log_odds, present))
+            for columns in (basis.columns[:, :1], basis.columns)
+        )
+        own = np.maximum(download((basis.scores[:, 1:] ** 2).sum(axis=1)), 1e-300)
+        rows["statistic"][places] = rows["score"][places] * np.clip(reduced - full, 0, own) / own
+        rows["method"][places] = _FIRTH
+
+
+def _mixed_model_terms(rows: Rows, places: NDArray, basis: Orthonormal) -> tuple[NDArray, NDArray]:
+    """The share of the last column's information that random effects leave, and its score's change."""
+    lengths, precision = download(basis.lengths[:, -1]), rows["precision"][places]
+    return precision / lengths**2, rows["slope"][places] * precision / lengths - download(basis.scores[:, -1])
