@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from warploci.device.cuda import CudaKernel
 from warploci.device.dot import PANEL_COLUMNS, add_dots, load_panel_row
 from warploci.device.jit import kernel
 from warploci.device.select import Device
@@ -18,6 +19,8 @@ DEPTH_STEP = 256  # the summed dimension is padded with zeros to a multiple of t
 _STRIP = 6  # rows whose sums stay in registers
 _BLOCK_ROWS, _BLOCK_WORDS = 40 * _STRIP, 128  # this much of the left stays in L2, and of a panel in L1
 _CUDA_INT8, _CUDA_INT32 = 3, 10
+
+TRANSPOSE = CudaKernel(__file__, "products.cu", "transpose_bytes")
 
 
 def padded_depth(depth: int) -> int:
@@ -79,8 +82,13 @@ def _interleave(matrix: NDArray, words: NDArray) -> None:
 
 def transposed(matrix: Any, device: Device) -> Any:
     """The transpose of a padded int8 matrix, as a factor: int32 words of four values, with any strides."""
+    if matrix.shape[0] % DEPTH_STEP or matrix.shape[1] % DEPTH_STEP:
+        raise ValueError(f"both sides of the matrix must be padded to a multiple of {DEPTH_STEP}")
     if device.is_gpu:
-        return device.xp.ascontiguousarray(matrix.T).view(np.int32)
+        (rows, columns), out = matrix.shape, device.xp.empty(matrix.shape[::-1], np.int8)
+        sizes, words = (columns // 4, rows // 4), out.view(np.uint32)
+        TRANSPOSE.launch((columns // 128, rows // 128), (32, 8), matrix.view(np.uint32), *sizes, words)
+        return out.view(np.int32)
     words = np.empty((len(matrix) // 4, matrix.shape[1]), np.int32)
     _interleave(matrix.view(np.uint8), words)
     return words.T
@@ -108,6 +116,13 @@ class RightFactor:
             panels = words.reshape(-1, PANEL_COLUMNS, words.shape[1]).transpose(0, 2, 1)
             self._data = aligned_zeros(panels.shape, np.int32)
             self._data[...] = panels
+
+    @classmethod
+    def from_panels(cls, panels: NDArray[np.int32], device: Device) -> "RightFactor":
+        """On the CPU, from words laid out as [column // PANEL_COLUMNS, word, column % PANEL_COLUMNS]."""
+        factor = cls(np.zeros((0, 4 * panels.shape[1]), np.int8), device)
+        factor.columns, factor._data = len(panels) * PANEL_COLUMNS, panels
+        return factor
 
     def products(self, left: Any, columns: int | None = None, *, trim: bool = True) -> Any:
         """left @ matrix[:columns].T in int32, for int8 `left` of shape (rows, depth) with no negative value.
