@@ -1,21 +1,31 @@
 # From a genotype file, or the cohort's own calls, to the checked cohort and its relationships.
 
+from warploci.formats import file_sets
+
 if "genotypes" in settings:
     genotypes = settings["genotypes"]
     if "path" not in genotypes:
         require("reads", "genotypes without a `path`")
-    GENOTYPE_FILE = Path(genotypes.get("path", CALLS))
+    if "sex" in genotypes:
+        require("phenotypes", "genotypes.sex")
     GENOTYPE_CODE = code_digest("warploci.genotypes.stage")
+    CONVERTED = "results/genotypes/prepared/converted{part}"
+    SAMPLE_FILE = genotypes.get("sample_file")
+    QC_KEYS = ["min_maf", "max_variant_missing", "max_sample_missing", "min_hwe_p", "sample_file", "sex"]
+    QC_KEYS += ["autosomes", "inheritance", "remove_sex_mismatches", "remove_duplicates"]
 
-    # A .bed is streamed where it lies. Other formats are converted once, whatever the filters.
-    if GENOTYPE_FILE.suffix.lower() == ".bed" and "map" not in genotypes:
-        STORED_GENOTYPES = [
-            GENOTYPE_FILE,
-            GENOTYPE_FILE.with_suffix(".bim"),
-            GENOTYPE_FILE.with_suffix(".fam"),
-        ]
-    else:
-        STORED_GENOTYPES = multiext("results/genotypes/prepared/converted", ".parquet", ".bin")
+    # A .bed or .pgen is streamed where it lies. Other formats are converted once, whatever the filters.
+    GENOTYPE_PARTS, STORED_GENOTYPES, TO_CONVERT = [], [], {}
+    with plain_errors():
+        GENOTYPE_FILES = file_sets.genotype_paths(genotypes["path"]) if "path" in genotypes else [Path(CALLS)]
+        for part, path in enumerate(GENOTYPE_FILES, 1):
+            file_sets.check_options(path, genotypes.get("coding"), genotypes.get("map"), SAMPLE_FILE)
+            files = [path, *file_sets.companions(path, SAMPLE_FILE)]
+            if file_sets.format_of(path) not in file_sets.STREAMED:
+                TO_CONVERT[str(part)] = files
+                files = [CONVERTED.format(part=part) + suffix for suffix in (".parquet", ".bin")]
+            GENOTYPE_PARTS.append(files[0])
+            STORED_GENOTYPES += files
 
     TARGETS += ["results/genotypes/variants.tsv.gz", "results/genotypes/samples.tsv"]
     TARGETS += ["results/genotypes/pca.tsv"] if genotypes["components"] else []
@@ -24,32 +34,33 @@ if "genotypes" in settings:
 
     rule convert_genotypes:
         input:
-            genotypes=GENOTYPE_FILE,
+            genotypes=lambda wildcards: TO_CONVERT[wildcards.part],
             map=genotypes.get("map", []),
         output:
-            cohort="results/genotypes/prepared/converted.parquet",
-            calls="results/genotypes/prepared/converted.bin",
+            cohort=CONVERTED + ".parquet",
+            calls=CONVERTED + ".bin",
         log:
-            "logs/genotypes/convert.log",
+            "logs/genotypes/convert{part}.log",
         benchmark:
-            "logs/genotypes/convert.time.tsv"
+            "logs/genotypes/convert{part}.time.tsv"
         conda:
             CPU_ENV
         threads: 1
         resources:
-            mem_mb=growing(
-                2000, 0 if ".vcf" in GENOTYPE_FILE.suffixes or ".bcf" in GENOTYPE_FILE.suffixes else 40
-            ),
+            mem_mb=growing(2000, 40 if "table" in map(file_sets.format_of, GENOTYPE_FILES) else 0.05),
             runtime=growing(10, 0.03),
         params:
             coding=genotypes.get("coding"),
+            sample_file=SAMPLE_FILE,
             code=code_digest("warploci.formats.genotype_files"),
         script:
             "../scripts/convert_genotypes.py"
 
     rule genotype_qc:
         input:
-            STORED_GENOTYPES,
+            parts=GENOTYPE_PARTS,
+            calls=STORED_GENOTYPES,
+            phenotypes=phenotype_files if "sex" in genotypes else [],
         output:
             cohort=COHORT,
             variants="results/genotypes/variants.tsv.gz",
@@ -67,7 +78,8 @@ if "genotypes" in settings:
             gpu=GPUS,
             device=DEVICE,
         params:
-            filters={key: genotypes[key] for key in ("min_maf", "max_variant_missing", "max_sample_missing")},
+            settings={key: genotypes.get(key) for key in QC_KEYS},
+            phenotypes=settings["phenotypes"] if "sex" in genotypes else None,
             code=GENOTYPE_CODE,
         script:
             "../scripts/genotype_qc.py"
@@ -93,6 +105,7 @@ if "genotypes" in settings:
             device=DEVICE,
         params:
             components=genotypes["components"],
+            max_r2=genotypes.get("pca_max_r2"),
             seed=settings["seed"],
             code=GENOTYPE_CODE,
         script:

@@ -3,9 +3,10 @@ from warploci.jobs import job_log
 
 with job_log(snakemake.log[0]):
     convert_genotypes(
-        snakemake.input.genotypes,
+        snakemake.input.genotypes[0],
         snakemake.output.cohort,
         snakemake.output.calls,
         coding=snakemake.params.coding,
+        sample_file=snakemake.params.sample_file,
         map=snakemake.input.map or None,
     )

@@ -3,9 +3,10 @@ from warploci.jobs import job_log
 
 with job_log(snakemake.log[0]):
     run_quality_control(
-        snakemake.input[0],
+        snakemake.input.parts,
         **snakemake.output,
-        **snakemake.params.filters,
+        **snakemake.params.settings,
+        phenotypes=snakemake.params.phenotypes,
         device=snakemake.resources.device,
         threads=snakemake.threads,
     )

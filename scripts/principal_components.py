@@ -7,6 +7,7 @@ with job_log(snakemake.log[0]):
         snakemake.output.vectors,
         snakemake.output.eigenvalues,
         count=snakemake.params.components,
+        max_r2=snakemake.params.max_r2,
         seed=snakemake.params.seed,
         device=snakemake.resources.device,
         threads=snakemake.threads,

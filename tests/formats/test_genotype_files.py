@@ -6,8 +6,10 @@ import pysam
 import pytest
 
 from warploci.errors import InputError
-from warploci.formats.cohort import load_cohort, save_cohort, spool
+from warploci.formats.cohort import load_cohort, save_cohort
 from warploci.formats.genotype_files import read_genotypes
+from warploci.formats.genotypes import Genotypes, marker_table
+from warploci.formats.spool import spool
 
 NAN = np.nan
 VCF = """##fileformat=VCFv4.2
@@ -66,11 +68,13 @@ def test_a_truncated_vcf_is_refused(tmp_path, damage):
     assert not (tmp_path / "spool").exists()
 
 
-def test_a_spool_widens_when_dosages_turn_fractional(tmp_path):
-    batches = [np.array([[0, 1, 2, NAN, 1], [2, 2, 0, 0, NAN]]), np.array([[0.5, 1, 1, 1, 1]])]
-    store, out = spool(batches, 5, tmp_path / "spool"), np.empty((3, 5), np.float32)
-    store.read(np.arange(3), out)
-    np.testing.assert_array_equal(out, np.vstack(batches))
+def test_a_spool_keeps_calls_and_then_dosages(tmp_path):
+    batches = [[[0, 1, 2, NAN, 1], [2, 2, 0, 0, NAN]], [[0.123, 1, 1, NAN, 1]], [[0, 0, 1, 2, 2]]]
+    batches = [np.array(batch, np.float32) for batch in batches]
+    genotypes = Genotypes.whole(list("abcde"), marker_table(4), spool(batches, 5, tmp_path / "spool"), "")
+    np.testing.assert_array_equal(
+        genotypes.subset(markers=[3, 0, 2]).dosages(), np.vstack(batches)[[3, 0, 2]]
+    )
 
 
 @pytest.mark.parametrize(

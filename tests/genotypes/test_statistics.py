@@ -109,7 +109,7 @@ def test_relationship_matrix(device, kind, missing_rate, fractional):
     )
 
 
-@pytest.mark.parametrize("samples_a_pass", [7, 100])
+@pytest.mark.parametrize("samples_a_pass", [8, 104])
 def test_kinship(device, samples_a_pass, monkeypatch):
     monkeypatch.setattr(kinship, "_SAMPLES_A_PASS", samples_a_pass)
     genotypes = simulate_families(5, 4, 900, chromosomes=20).genotypes(0.05)

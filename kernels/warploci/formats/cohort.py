@@ -5,62 +5,50 @@ file if that can be streamed.
 """
 
 import json
-import os
-from collections.abc import Iterable
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from warploci.errors import InputError
 from warploci.formats.genotypes import FileStore, Genotypes
+from warploci.formats.joining import ReorderedStore
 from warploci.formats.output import StrPath, atomic_path
-from warploci.formats.packing import are_hard_calls, file_width, pack, unpack
+from warploci.formats.pgen import PgenStore
+from warploci.formats.spool import CompressedStore
 
 FORMAT_VERSION = 1
+_STORES = {kind.__name__: kind for kind in (FileStore, CompressedStore, PgenStore, ReorderedStore)}
 
 
-def spool(batches: Iterable[NDArray], samples: int, path: StrPath) -> FileStore:
-    """Write batches of dosages (markers, samples) to a file: packed, unless one of them is fractional."""
-    path, markers, hard_calls = Path(path), 0, True
-    with atomic_path(path) as partial, partial.open("w+b") as file:
-        for dosages in batches:
-            if hard_calls and not are_hard_calls(dosages):
-                hard_calls = False
-                file.flush()
-                _widen(file.fileno(), markers, samples)
-                file.seek(0, os.SEEK_END)
-            rows = pack(dosages)[:, : file_width(samples)] if hard_calls else dosages.astype(np.float32)
-            file.write(rows.tobytes())
-            markers += len(dosages)
-    return FileStore(str(path), 0, file_width(samples) if hard_calls else 4 * samples, markers, hard_calls)
+def _described(store: Any) -> dict[str, Any]:
+    if type(store).__name__ not in _STORES:
+        raise ValueError("only genotypes that are stored in files can be saved")
+    facts = {each.name: getattr(store, each.name) for each in fields(store)}
+    inner = {"store": _described(facts["store"])} if "store" in facts else {}
+    return facts | inner | {"kind": type(store).__name__}
 
 
-def _widen(file: int, markers: int, samples: int) -> None:
-    """Turn the packed rows written so far into floats, last first so that none is overwritten unread."""
-    for marker in reversed(range(markers)):
-        packed = np.frombuffer(os.pread(file, file_width(samples), marker * file_width(samples)), np.uint8)
-        os.pwrite(file, unpack(packed[None], samples).tobytes(), 4 * marker * samples)
+def _store(kind: str = "FileStore", **facts: Any) -> Any:
+    return _STORES[kind](**facts | ({"store": _store(**facts["store"])} if "store" in facts else {}))
 
 
 def save_cohort(path: StrPath, genotypes: Genotypes) -> None:
     """Record a view of genotypes that are in files."""
-    stores = [asdict(store) for store in genotypes.stores if isinstance(store, FileStore)]
-    if len(stores) != len(genotypes.stores):
-        raise ValueError("only genotypes that are stored in files can be saved")
     facts = {
         "version": FORMAT_VERSION,
-        "stores": stores,
+        "stores": list(map(_described, genotypes.stores)),
         "samples": genotypes.samples.tolist(),
         "columns": genotypes.columns.tolist(),
         "stored_samples": genotypes.stored_samples,
         "source": genotypes.source,
         "unit": genotypes.unit,
         "removed_samples": sorted(genotypes.removed_samples),
+        "inheritance": dict(genotypes.inheritance),
+        "stored_sex": None if genotypes.stored_sex is None else genotypes.stored_sex.tolist(),
     }
     table = pa.Table.from_pandas(genotypes.markers.assign(row=genotypes.rows), preserve_index=False)
     with atomic_path(path) as partial:
@@ -82,6 +70,8 @@ def load_cohort(path: StrPath) -> Genotypes:
         np.array(facts["samples"], object),
         np.array(facts["columns"], np.intp),
     )
-    facts["stores"] = [FileStore(**store) for store in facts["stores"]]
+    facts["stores"] = [_store(**store) for store in facts["stores"]]
+    if facts.get("stored_sex") is not None:
+        facts["stored_sex"] = np.array(facts["stored_sex"], np.int8)
     facts["removed_samples"] = frozenset(facts["removed_samples"])
     return Genotypes(markers=markers, rows=rows, **facts)

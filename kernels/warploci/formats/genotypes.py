@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol
@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from warploci.errors import InputError, some
+from warploci.formats.chromosomes import copies_carried, hide_impossible, inheritance_by_name
 from warploci.formats.packing import are_hard_calls, fill_padding, pack, padded_width, unpack
 from warploci.formats.text import CUT_SHORT
 
@@ -93,6 +94,9 @@ class Genotypes:
         Samples that quality control took out.
     are_measurements
         Whether the values are expression levels or the like, in any units, in place of genotypes.
+    inheritance
+        The chromosomes that are not autosomes, each with its kind: x, y, z, w or mt. A haploid call is 0 or
+        2. It reads as missing if it was stored as heterozygous, as does a call on a chromosome not carried.
     """
 
     samples: NDArray[np.object_]
@@ -105,12 +109,20 @@ class Genotypes:
     unit: float = 1.0
     removed_samples: frozenset[str] = frozenset()
     are_measurements: bool = False
+    inheritance: Mapping[str, str] = field(default_factory=dict)
+    stored_sex: NDArray[np.int8] | None = None
 
     @classmethod
     def whole(
-        cls, samples: ArrayLike, markers: pd.DataFrame, store: Store, source: object, unit: float = 1.0
+        cls,
+        samples: ArrayLike,
+        markers: pd.DataFrame,
+        store: Store | list[Store],
+        source: object,
+        unit: float = 1.0,
+        sex: NDArray[np.int8] | None = None,
     ) -> "Genotypes":
-        """All that `store` holds."""
+        """All that `store` holds, or several stores one after another."""
         ids = np.asarray(samples, object)
         repeated = pd.Index(ids).duplicated()
         if repeated.any():
@@ -123,7 +135,16 @@ class Genotypes:
                 source, f"has {len(ids)} samples and {len(markers)} markers", "Give a file with genotypes."
             )
         return cls(
-            ids, markers, [store], np.arange(len(markers)), np.arange(len(ids)), len(ids), str(source), unit
+            ids,
+            markers,
+            store if isinstance(store, list) else [store],
+            np.arange(len(markers)),
+            np.arange(len(ids)),
+            len(ids),
+            str(source),
+            unit,
+            inheritance=inheritance_by_name(markers["chromosome"].unique()),
+            stored_sex=sex,
         )
 
     @classmethod
@@ -158,6 +179,42 @@ class Genotypes:
     def hard_calls(self) -> bool:
         return all(store.hard_calls for store in self.stores)
 
+    @property
+    def sex(self) -> NDArray[np.int8]:
+        """Of each sample: 1 for male, 2 for female and 0 if unknown."""
+        known = self.stored_sex
+        return np.zeros(len(self.columns), np.int8) if known is None else known[self.columns]
+
+    def with_sex(self, sex: ArrayLike) -> "Genotypes":
+        """The same with another `sex`."""
+        if np.shape(sex) != self.columns.shape or not np.isin(sex, (0, 1, 2)).all():
+            raise ValueError("sex must be 1 (male), 2 (female) or 0 (unknown) for each sample")
+        stored = np.zeros(self.stored_samples, np.int8)
+        stored[self.columns] = sex
+        return replace(self, stored_sex=stored)
+
+    @cached_property
+    def on_kind(self) -> dict[str, NDArray[np.bool_]]:
+        """For each kind of `inheritance` that occurs, which markers have it."""
+        found = {}
+        for kind in sorted(set(() if self.are_measurements else self.inheritance.values())):
+            names = [name for name, its_kind in self.inheritance.items() if its_kind == kind]
+            found[kind] = self.markers["chromosome"].isin(names).to_numpy(bool)
+        return {kind: markers for kind, markers in found.items() if markers.any()}
+
+    @property
+    def on_autosomes(self) -> NDArray[np.bool_]:
+        return ~np.any([np.zeros(len(self.rows), bool), *self.on_kind.values()], axis=0)
+
+    def autosomal(self) -> "Genotypes":
+        """The markers that describe relatedness: those of the autosomes, or all if there are no others."""
+        if not self.on_kind:
+            return self
+        if not self.on_autosomes.any():
+            logger.warning("%s has no autosomal markers, so relatedness comes from the others", self.source)
+            return self
+        return self.subset(markers=self.on_autosomes)
+
     def subset(self, *, markers: Any = slice(None), samples: Any = slice(None)) -> "Genotypes":
         """Some markers and samples, by mask, slice or indexes. Samples keep their order."""
         chosen = np.unique(np.arange(len(self.samples))[samples])
@@ -184,7 +241,14 @@ class Genotypes:
 
     def read(self, markers: slice | NDArray[np.intp], allocate: Callable[..., NDArray] = np.empty) -> NDArray:
         """Rows in their stored form: packed and padded (see `packing`) if `hard_calls`, else float32."""
-        rows, everyone = self.rows[markers], len(self.columns) == self.stored_samples
+        found = self._read_samples(self.rows[markers], allocate)
+        for kind, on_kind in self.on_kind.items():
+            if (chosen := on_kind[markers]).any():
+                found[chosen] = hide_impossible(found[chosen], copies_carried(kind, self.sex))
+        return found
+
+    def _read_samples(self, rows: NDArray[np.intp], allocate: Callable[..., NDArray]) -> NDArray:
+        everyone = len(self.columns) == self.stored_samples
         if not self.hard_calls:
             dosages = self._read_stored(rows, np.empty((len(rows), self.stored_samples), np.float32))
             return dosages if everyone else np.take(dosages, self.columns, axis=1)
@@ -212,7 +276,13 @@ class Genotypes:
         firsts = np.cumsum([0, *map(len, self.stores)])
         owners = np.searchsorted(firsts, rows, side="right") - 1
         for start, stop in pairwise([*np.flatnonzero(np.diff(owners, prepend=-1)), len(rows)]):
-            self.stores[owners[start]].read(rows[start:stop] - firsts[owners[start]], out[start:stop])
+            store, own_rows = self.stores[owners[start]], rows[start:stop] - firsts[owners[start]]
+            if store.hard_calls and out.dtype != np.uint8:
+                packed = np.empty((stop - start, padded_width(self.stored_samples)), np.uint8)
+                store.read(own_rows, packed)
+                out[start:stop] = unpack(packed, self.stored_samples)
+            else:
+                store.read(own_rows, out[start:stop])
         return out
 
 

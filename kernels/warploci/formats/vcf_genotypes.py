@@ -10,17 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.errors import InputError
-from warploci.formats.cohort import spool
-from warploci.formats.genotypes import MARKER_COLUMNS, Genotypes, marker_table
+from warploci.formats.genotypes import Genotypes
 from warploci.formats.output import StrPath
+from warploci.formats.plink_text import NOT_ALLELES, sites_as_markers
+from warploci.formats.spool import in_batches, spool
 from warploci.formats.text import CUT_SHORT, read_errors
 
-_BATCH_CALLS = 1 << 22
 _MISSING, _PAST_PLOIDY = -1, -2  # in cyvcf2's arrays of alleles
+_SLACK = 0.02  # a DS may be a sum of rounded probabilities
 _BGZF_END = bytes.fromhex(
     "1f8b08040000000000ff0600424302001b0003000000000000000000"
 )  # SAM specification, 4.1.2
-_NOT_ALLELES = ("*", "<*>", "<NON_REF>")
 
 
 def _check_end(path: StrPath) -> None:
@@ -49,15 +49,24 @@ def _dosages(path: StrPath, record: Any) -> NDArray:
 
     Imputed dosages come first.
     """
-    if "DS" in record.FORMAT:
-        imputed = record.format("DS")
-        if imputed is not None and imputed.dtype.kind == "f" and imputed.shape[1] == len(record.ALT):
-            return np.clip(imputed.T, 0, 2)
-    if "GT" not in record.FORMAT:
-        raise InputError(
-            path, "has neither GT nor DS", "Give a file with genotypes.", f"{record.CHROM}:{record.POS}"
-        )
-    alleles = np.ascontiguousarray(record.genotype.array()[:, :-1].T)
+    place, has_calls = f"{record.CHROM}:{record.POS}", "GT" in record.FORMAT
+    alleles = np.ascontiguousarray(record.genotype.array()[:, :-1].T) if has_calls else np.zeros((2, 1))
+    imputed = record.format("DS") if "DS" in record.FORMAT else None
+    if imputed is not None and imputed.dtype.kind != "f":
+        remedy = 'Add ##FORMAT=<ID=DS,Number=A,Type=Float,Description="Dosage"> to the header.'
+        raise InputError(path, "does not declare DS as a Float", remedy, place)
+    if imputed is not None and imputed.shape[1] == len(record.ALT):
+        # A lone "." says nothing about the ploidy.
+        ploidy = (alleles != _PAST_PLOIDY).sum(axis=0, dtype=np.float32)
+        ploidy[(ploidy <= 1) & (alleles[0] < 0)] = max(2, len(alleles))
+        dosages = imputed.T * (2 / ploidy)
+        if ((dosages < -_SLACK) | (dosages > 2 + _SLACK)).any():
+            raise InputError(
+                path, "has a DS outside 0 to the ploidy of GT", "Correct it, or remove DS.", place
+            )
+        return np.clip(dosages, 0, 2)
+    if not has_calls:
+        raise InputError(path, "has neither GT nor DS", "Give a file with genotypes.", place)
     copies = (alleles == np.arange(1, len(record.ALT) + 1, dtype=np.int16)[:, None, None]).sum(
         axis=1, dtype=np.float32
     )
@@ -80,28 +89,19 @@ def read_vcf(path: StrPath, spool_path: StrPath) -> Genotypes:
         ) from None
     if not reader.samples:
         raise InputError(path, "has no samples", "Give a file with genotypes.")
-    markers = []
+    sites = []
 
-    def batches() -> Iterator[NDArray]:
-        rows: list[NDArray] = []
+    def rows() -> Iterator[NDArray]:
         for record in _records(path, reader):
-            for allele, dosages in zip(record.ALT, _dosages(path, record) if record.ALT else (), strict=True):
-                if allele in _NOT_ALLELES:
-                    continue
-                name = record.ID or f"{record.CHROM}:{record.POS}:{record.REF}:{allele}"
-                if record.ID and len(record.ALT) > 1:
-                    name += f":{allele}"
-                markers.append((name, record.CHROM, record.POS or np.nan, allele, record.REF, record.FILTER))
-                rows.append(dosages)
-            if len(rows) * len(reader.samples) >= _BATCH_CALLS:
-                yield np.stack(rows)
-                rows = []
-        if rows:
-            yield np.stack(rows)
+            if alternates := record.ALT:
+                sites.append(
+                    (record.CHROM, record.POS, record.ID, record.REF, ",".join(alternates), record.FILTER)
+                )
+                yield from (
+                    row
+                    for allele, row in zip(alternates, _dosages(path, record), strict=True)
+                    if allele not in NOT_ALLELES
+                )
 
-    store = spool(batches(), len(reader.samples), spool_path)
-    if not markers:
-        raise InputError(path, "has no variants", "Give a file with genotypes.")
-    *columns, filters = map(list, zip(*markers, strict=True))
-    table = marker_table(len(markers), **dict(zip(MARKER_COLUMNS, columns, strict=True)))
-    return Genotypes.whole(reader.samples, table.assign(flagged=list(map(bool, filters))), store, path)
+    stores = spool(in_batches(rows()), len(reader.samples), spool_path)
+    return Genotypes.whole(reader.samples, sites_as_markers(sites), stores, path)

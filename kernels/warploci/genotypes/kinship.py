@@ -1,91 +1,112 @@
-"""KING's robust kinship: Manichaikul et al. (2010), Bioinformatics 26:2867, equation 11."""
+"""KING's robust kinship: Manichaikul et al. (2010), Bioinformatics 26:2867, equation 11.
+
+One sum for each pair bounds the estimate from above. Pairs that could reach the threshold are then counted in
+full.
+"""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from warploci.device.products import RightFactor
+from warploci.device.pipeline import map_batches
+from warploci.device.products import RightFactor, padded_depth, transposed
 from warploci.device.select import Device, download, use
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import CallBlock
-from warploci.genotypes.packed import COPIES, IS_HETEROZYGOUS, IS_MISSING, Coding
+from warploci.genotypes.by_sample import sums_by_sample
+from warploci.genotypes.packed import Coding
+from warploci.genotypes.planes import PANEL, add_agreement, add_pair_counts, bit_planes, by_sample
 from warploci.genotypes.relationship import for_row_tiles, marker_batches
 
-_SAMPLES_A_PASS = 6144
-# A missing call counts as one copy, so that after subtracting 1 only homozygotes are left: -1 and +1.
-_FILLED = Coding(1, COPIES.one, COPIES.two)
-_PRODUCTS = {
-    "copies": (_FILLED, _FILLED),
-    "hets": (IS_HETEROZYGOUS, IS_HETEROZYGOUS),
-    "missing": (IS_MISSING, IS_MISSING),
-    "het_missing": (IS_HETEROZYGOUS, IS_MISSING),
-    "missing_het": (IS_MISSING, IS_HETEROZYGOUS),
-}
+_SAMPLES_A_PASS = 12_288  # a multiple of PANEL
+_PAIRS_A_BATCH = 1 << 16
 
 
-class _Counts:
-    """Sums over the markers for the pairs of `rows` with `columns` that lie below the diagonal."""
+def _add_agreement(block: CallBlock, first_row: int, out: Any) -> None:
+    """Like homozygotes less opposite ones, for samples from `first_row` on against the first of all."""
+    device, (height, width) = block.device, out.shape
+    if device.is_gpu:
+        signs = block.decode(Coding(1, 1, 2), padded_depth(len(block)))
+        signs[: len(block)] -= 1
+        words = transposed(signs, device)
+        right = RightFactor(words[:width], device)
+    else:
+        planes = bit_planes(block.packed, block.samples)
 
-    def __init__(self, rows: slice, columns: slice, samples: int, device: Device) -> None:
-        self.rows, self.columns, self.device, self.markers = rows, columns, device, 0
-        shape = (rows.stop - rows.start, columns.stop - columns.start)
-        self.pairs = {name: device.xp.zeros(shape, np.int32) for name in _PRODUCTS}
-        self.singles = {
-            coding: device.xp.zeros(samples, np.int64) for coding in (_FILLED, IS_HETEROZYGOUS, IS_MISSING)
-        }
+    def add_tile(rows: slice) -> None:
+        start, stop, columns = (
+            first_row + rows.start,
+            first_row + rows.stop,
+            width if first_row else rows.stop,
+        )
+        if device.is_gpu:
+            out[rows, :columns] += right.products(words[start:stop], columns)
+        else:
+            add_agreement(planes[start // PANEL : stop // PANEL], planes[: columns // PANEL], out[rows])
 
-    def add(self, block: CallBlock) -> None:
-        xp, factors = self.device.xp, {}
-        self.markers += len(block)
-        for coding in list(self.singles)[: 3 if block.missing_total else 2]:
-            words = xp.ascontiguousarray(block.transposed(coding))
-            factors[coding] = words[self.rows], RightFactor(words[self.columns], self.device)
-            ones = RightFactor(xp.ones((1, 4 * words.shape[1]), np.int8), self.device)
-            self.singles[coding] += ones.products(words[: block.samples])[:, 0]
+    for_row_tiles(add_tile, height, device)
 
-        def add_tile(rows: slice) -> None:
-            stop = rows.stop if self.rows == self.columns else self.columns.stop - self.columns.start
-            for name, (left, right) in _PRODUCTS.items():
-                if left in factors and right in factors:
-                    self.pairs[name][rows, :stop] += factors[right][1].products(factors[left][0][rows], stop)
 
-        for_row_tiles(add_tile, self.rows.stop - self.rows.start, self.device)
+def _candidates(genotypes: Genotypes, first_row: int, min_kinship: float, device: Device) -> NDArray[np.intp]:
+    """Pairs that may be related: all if `first_row` is 0, else of one from there on and one before it."""
+    xp, (markers, samples) = device.xp, genotypes.shape
+    height = samples - first_row
+    padded = height + -height % PANEL
+    agreement, singles = xp.zeros((padded, first_row or padded), np.int32), np.zeros((3, samples))
+    for block in marker_batches(genotypes, device, "Kinship"):
+        calls = block.hard_calls()
+        _add_agreement(calls, first_row, agreement)
+        singles += sums_by_sample(calls, xp.zeros(len(calls)))
+    # The squared distance is each one's homozygotes where the other is called, less twice the agreement.
+    missing, heterozygous = singles[:2].astype(np.int64)
+    homozygous, found = device.upload(markers - heterozygous - 2 * missing, np.int32), []
+    slack = device.upload(
+        np.minimum(4 * (0.5 - min_kinship) * np.maximum(heterozygous, 1) + 1, 2**31 - 1), np.int32
+    )
 
-    def related(self, min_kinship: float) -> dict[str, Any]:
-        xp, found = self.device.xp, []
+    def screen(rows: slice) -> None:
+        own, columns = slice(first_row + rows.start, first_row + rows.stop), first_row or rows.stop
+        least_distance = homozygous[own, None] + homozygous[:columns] - 2 * agreement[rows, :columns]
+        row, column = map(
+            download, xp.nonzero(least_distance <= xp.minimum(slack[own, None], slack[:columns]))
+        )
+        found.append(np.stack([row + own.start, column])[:, row + own.start > column])
 
-        def finish(rows: slice) -> None:
-            pair = {name: sums[rows] for name, sums in self.pairs.items()}
-            copies, hets, missing = (
-                (each[self.rows][rows, None], each[self.columns]) for each in self.singles.values()
-            )
-            called = self.markers - missing[0] - missing[1] + pair["missing"]
-            own_hets = hets[0] - pair["het_missing"], hets[1] - pair["missing_het"]
-            agreement = (
-                pair["copies"] - copies[0] - copies[1] + self.markers
-            )  # like homozygotes less opposite ones
-            distance = 2 * called - own_hets[0] - own_hets[1] - 2 * agreement
-            fewer = xp.minimum(*own_hets)
-            kinship = 0.5 - distance / (4 * xp.maximum(fewer, 1))
-            chosen = (kinship >= min_kinship) & ((fewer > 0) | ((distance == 0) & (called > 0)))
-            if self.rows == self.columns:
-                chosen &= xp.arange(rows.start, rows.stop)[:, None] > xp.arange(chosen.shape[1])
-            at = xp.nonzero(chosen)
-            opposite = (distance[at] - own_hets[0][at] - own_hets[1][at] + 2 * pair["hets"][at]) / 4
-            columns = at[0] + (self.rows.start + rows.start), at[1] + self.columns.start, called[at]
-            found.append(
-                [
-                    *map(
-                        download,
-                        (*columns, pair["hets"][at] / called[at], opposite / called[at], kinship[at]),
-                    )
-                ]
-            )
+    for_row_tiles(screen, height, device)
+    return np.hstack(found)
 
-        for_row_tiles(finish, self.rows.stop - self.rows.start, self.device)
-        names = ("sample1", "sample2", "markers", "both_heterozygous", "opposite_homozygous", "kinship")
-        return dict(zip(names, map(np.concatenate, zip(*found, strict=True)), strict=True))
+
+def _count_pairs(genotypes: Genotypes, pairs: NDArray[np.intp], device: Device) -> NDArray[np.int64]:
+    counts = np.zeros((pairs.shape[1], 5), np.int64)
+    parts = [slice(start, start + _PAIRS_A_BATCH) for start in range(0, len(counts), _PAIRS_A_BATCH)]
+    for block in marker_batches(genotypes, device, "Related pairs") if len(counts) else ():
+        samples = by_sample(bit_planes(block.hard_calls().packed, block.samples))
+
+        def count(part: slice, samples: NDArray = samples) -> None:
+            add_pair_counts(samples, pairs[0, part], pairs[1, part], counts[part])
+
+        for _ in map_batches(count, parts, device, label="Pairs"):
+            pass
+    return counts
+
+
+def _related(genotypes: Genotypes, pairs: NDArray[np.intp], min_kinship: float, threads: int) -> pd.DataFrame:
+    involved, places = np.unique(pairs, return_inverse=True)
+    counts = _count_pairs(genotypes.subset(samples=involved), places.reshape(pairs.shape), Device(threads))
+    called, first, second, both, opposite = counts.T
+    distance, fewer = 4 * opposite + first + second - 2 * both, np.minimum(first, second)
+    columns = {
+        "sample1": pairs[0],
+        "sample2": pairs[1],
+        "markers": called,
+        "both_heterozygous": both / np.maximum(called, 1),
+        "opposite_homozygous": opposite / np.maximum(called, 1),
+        "kinship": 0.5 - distance / (4 * np.maximum(fewer, 1)),
+    }
+    defined = (fewer > 0) | ((distance == 0) & (called > 0))
+    return pd.DataFrame(columns)[defined & (columns["kinship"] >= min_kinship)]
 
 
 def related_pairs(
@@ -97,25 +118,20 @@ def related_pairs(
 ) -> pd.DataFrame:
     """The pairs of samples with at least `min_kinship`: by default, third-degree relatives and closer.
 
-    Only markers that are called in both count. The estimate rests on heterozygotes, so among inbred lines
-    it finds identical ones alone.
+    Only autosomal markers that are called in both count. The estimate rests on heterozygotes, so among inbred
+    lines it finds identical ones alone.
     """
+    genotypes = genotypes.autosomal()
     markers, samples = genotypes.shape
-    groups = np.array_split(np.arange(samples), -(-samples // _SAMPLES_A_PASS))
-    tables = []
-    with use(device, threads, cpu_seconds=markers * samples**2 / 2e11) as chosen:
+    groups, tables = np.split(np.arange(samples), range(_SAMPLES_A_PASS, samples, _SAMPLES_A_PASS)), []
+    with use(device, threads, cpu_seconds=markers * samples**2 / 1.5e12) as chosen:
         for n, rows in enumerate(groups):
             for columns in groups[: n + 1]:
                 both = np.union1d(columns, rows)
-                counts = _Counts(
-                    slice(len(both) - len(rows), len(both)), slice(0, len(columns)), len(both), chosen
+                pairs = _candidates(
+                    genotypes.subset(samples=both), len(both) - len(rows), min_kinship, chosen
                 )
-                for block in marker_batches(genotypes.subset(samples=both), chosen, "Kinship"):
-                    counts.add(block.hard_calls())
-                found = counts.related(min_kinship)
-                tables.append(
-                    pd.DataFrame(found | {name: both[found[name]] for name in ("sample1", "sample2")})
-                )
+                tables.append(_related(genotypes, both[pairs], min_kinship, chosen.threads))
     table = pd.concat(tables).sort_values(["sample1", "sample2"], ignore_index=True)
     return table.assign(
         sample1=genotypes.samples[table["sample1"]], sample2=genotypes.samples[table["sample2"]]

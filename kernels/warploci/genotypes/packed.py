@@ -96,33 +96,6 @@ def decode(packed: Any, coding: Coding, device: Device, rows: int | None = None)
 
 
 @kernel(_nrt=False)
-def _count_heterozygous(words: NDArray, counts: NDArray) -> None:
-    """Sums a byte for each sample, 255 markers at a time. `counts` is [sample % 4, sample // 4]."""
-    width, every_byte, step = words.shape[1], splat(np.uint64(0x0101010101010101)), lane_count(words)
-    for first in range(0, len(words), 255):
-        for column in range(0, width, step):
-            s0 = s1 = s2 = s3 = splat(np.uint64(0))
-            for marker in range(first, min(first + 255, len(words))):
-                one = call_masks(load(words, marker * width + column), splat(LOW_BITS))[1]
-                s0, s1 = s0 + (one & every_byte), s1 + (one >> 2 & every_byte)
-                s2, s3 = s2 + (one >> 4 & every_byte), s3 + (one >> 6 & every_byte)
-            at = first // 255 * 4 * width + column
-            store(counts, at, s0)
-            store(counts, at + width, s1)
-            store(counts, at + 2 * width, s2)
-            store(counts, at + 3 * width, s3)
-
-
-def count_heterozygous(packed: Any, device: Device) -> Any:
-    """For each sample, padding included, its heterozygous calls."""
-    if device.is_gpu:
-        return decode(packed, IS_HETEROZYGOUS, device).sum(axis=0, dtype=np.int32)
-    counts = np.empty((blocks_for(len(packed), 255), 4, packed.shape[1]), np.uint8)
-    _count_heterozygous(packed.view(np.uint64), counts.view(np.uint64))
-    return counts.sum(axis=0, dtype=np.int32).T.ravel()
-
-
-@kernel(_nrt=False)
 def _find_missing(words: NDArray, markers: NDArray, samples: NDArray) -> None:
     found, one = 0, np.uint64(1)
     for marker in range(len(words)):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from warploci.device.select import Device, download, use
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, Columns, map_blocks
+from warploci.genotypes.pruning import prune_by_ld
 from warploci.genotypes.relationship import marker_weights, relationship_sum
 
 logger = logging.getLogger(__name__)
@@ -76,14 +77,21 @@ def principal_components(
     genotypes: Genotypes,
     count: int = 10,
     *,
+    max_r2: float | None = None,
     seed: int = 1,
     device: str | Device = "auto",
     threads: int | None = None,
 ) -> PrincipalComponents:
     """The first `count` components, or as many as the data has.
 
-    Large cohorts need no samples x samples matrix.
+    They are of the autosomal markers, and with `max_r2` of those that `prune_by_ld` keeps. Large cohorts need
+    no samples x samples matrix.
     """
+    genotypes = genotypes.autosomal()
+    if max_r2 is not None:
+        kept = prune_by_ld(genotypes, max_r2, device=device, threads=threads)
+        logger.info("Pruning left %d of %d markers for the PCA", kept.sum(), len(kept))
+        genotypes = genotypes.subset(markers=kept) if kept.any() else genotypes
     markers, samples = genotypes.shape
     if count < 1:
         raise ValueError(f"count must be at least 1, not {count}")

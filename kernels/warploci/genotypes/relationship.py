@@ -1,20 +1,28 @@
 """The genomic relationship matrix: VanRaden (2008), J Dairy Sci 91:4414."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from warploci.device.dot import PANEL_COLUMNS
 from warploci.device.pipeline import Progress, map_batches
 from warploci.device.products import RightFactor, padded_depth, transposed
 from warploci.device.select import Device, download, use
+from warploci.device.simd import aligned_zeros
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
+from warploci.formats.grm import grm_writer
+from warploci.formats.output import StrPath
 from warploci.genotypes.blocks import Block, CallBlock, read_block
-from warploci.genotypes.packed import COPIES, add_rows
+from warploci.genotypes.packed import COPIES, Coding, decode
+from warploci.genotypes.sample_products import MISSING_CODE, STRIP, add_imputed, add_scaled, lay_out
+from warploci.genotypes.tally import ratio, tally
+from warploci.genotypes.weights import Term, integer_terms
 
-_WEIGHT_BITS = 30  # of the smallest weight: entries near zero are then right to six digits too
+_MOST_MISSING = 0.12  # beyond this share of the calls, floats are quicker than integers and corrections
 
 
 def marker_weights(block: Block, scaled: bool) -> Any:
@@ -36,7 +44,7 @@ def require_memory(genotypes: Genotypes, matrices: float, device: Device, remedy
 
 def for_row_tiles(compute: Callable[[slice], None], samples: int, device: Device) -> None:
     """Cover a lower triangle by tiles of rows, the longest first."""
-    height = 2048 if device.is_gpu else 240
+    height = 2048 if device.is_gpu else 192
     tiles = [slice(start, min(start + height, samples)) for start in range(0, samples, height)][::-1]
     for _ in map_batches(compute, tiles, device, label="Tiles", workers=1 if device.is_gpu else None):
         pass
@@ -45,7 +53,10 @@ def for_row_tiles(compute: Callable[[slice], None], samples: int, device: Device
 def marker_batches(genotypes: Genotypes, device: Device, label: str) -> Iterator[Block]:
     """Blocks that are deep enough for the products of samples with samples to run at full speed."""
     count, samples = genotypes.shape
-    size = 256 * int(np.clip((1 << (22 if device.is_gpu else 17)) // samples, 8, 64))
+    size = 256 * int(
+        np.clip((1 << (22 if device.is_gpu else 18)) // samples, 16, 64 if device.is_gpu else 32)
+    )
+    size = size if genotypes.hard_calls else size // 4
     progress = Progress(label, count)
     for start in range(0, count, size):
         block = read_block(genotypes, slice(start, start + size), device)
@@ -53,61 +64,66 @@ def marker_batches(genotypes: Genotypes, device: Device, label: str) -> Iterator
         progress.advance(len(block))
 
 
-def _weight_digits(weights: NDArray) -> tuple[list[tuple[float, NDArray[np.int8]]], NDArray]:
-    """Signed base-127 digits with their place values, and the weights that they spell.
-
-    A digit times a call fits in int8.
-    """
-    digits, rest, place = [], weights.copy(), weights.max() / 63
-    tolerance = weights[weights > 0].min(initial=np.inf) * 2.0**-_WEIGHT_BITS
-    while np.abs(rest).max() > tolerance:
-        digit = np.clip(np.rint(rest / place), -63, 63)
-        digits.append((place, digit.astype(np.int8)))
-        rest, place = rest - place * digit, place / 127
-    return digits, weights - rest
-
-
 def _add_lower(half: Any, rows: slice, products: Any, scale: float) -> None:
     half[rows, : rows.start] += scale * products[:, : rows.start]
     half[rows, rows] += scale / 2 * products[:, rows]
 
 
-def _add_calls(half: Any, block: CallBlock, weights: NDArray) -> None:
-    """Add half of A'WA, where A holds the calls as they are and the marker's mean where one is missing."""
-    device, copies = block.device, block.decode(COPIES, padded_depth(len(block)))
-    left = device.xp.ascontiguousarray(transposed(copies, device))
-    digits, weights = _weight_digits(weights) if (weights != 1).any() else ([(1.0, None)], weights)
-    for place, digit in digits:
-        scaled = left
-        if digit is not None:
-            scaled = left.view(np.int8) * device.upload(np.pad(digit, (0, len(copies) - len(block))))
-        right = RightFactor(scaled, device)
-
-        def add_tile(rows: slice, right: RightFactor = right, place: float = place) -> None:
-            _add_lower(half, rows, right.products(left[rows], rows.stop), place)
-
-        for_row_tiles(add_tile, block.samples, device)
-    if block.missing_total:
-        _add_missing(half, block, copies, weights)
+def _add_term_on_card(half: Any, block: CallBlock, term: Term) -> None:
+    device, depth = block.device, padded_depth(len(term.markers))
+    copies = decode(block.packed[device.upload(term.markers)], COPIES, device, depth)
+    copies = transposed(copies, device).view(np.int8)
+    left, right = (copies * device.upload(np.pad(x, (0, depth - len(x)))) for x in (term.left, term.right))
+    factor = RightFactor(right, device)
+    for_row_tiles(
+        lambda rows: _add_lower(half, rows, factor.products(left[rows], rows.stop), term.place),
+        len(half),
+        device,
+    )
 
 
-def _add_missing(half: NDArray, block: CallBlock, copies: NDArray, weights: NDArray) -> None:
+def _add_term(half: NDArray, block: CallBlock, term: Term, room: NDArray[np.uint32]) -> None:
+    """Add half of G'WG, where G holds the calls, with 0 for a missing one. `room` is for the factors."""
+    depth, words = padded_depth(len(term.markers)), block.packed[term.markers].view(np.uint32)
+    shape = (2, 16 * words.shape[1] // PANEL_COLUMNS, depth // 4, PANEL_COLUMNS)
+    left, right = room[: np.prod(shape)].reshape(shape)
+
+    def fill(side: tuple[NDArray, NDArray]) -> None:
+        tables = np.zeros((depth, 4), np.int8)
+        tables[: len(words), 0], tables[: len(words), 2] = 2 * side[0], side[0]
+        lay_out(words, tables.view(np.uint32)[:, 0], np.arange(0, 32, 2, dtype=np.uint32), side[1])
+
+    sides = (
+        [(term.right, right)] if (term.left == term.right).all() else [(term.right, right), (term.left, left)]
+    )
+    for _ in map_batches(fill, sides, block.device, label="Decoding"):
+        pass
+    left, factor = sides[-1][1].view(np.int32), RightFactor.from_panels(right.view(np.int32), block.device)
+
+    def add_tile(rows: slice) -> None:
+        panels = left[rows.start // PANEL_COLUMNS : -(-rows.stop // PANEL_COLUMNS)]
+        own = panels.transpose(0, 2, 1).reshape(-1, depth // 4)[: rows.stop - rows.start]
+        add_scaled(factor.products(own, rows.stop, trim=False), term.place, rows.start, half)
+
+    for_row_tiles(add_tile, len(half), block.device)
+
+
+def _add_missing(half: NDArray, block: CallBlock, weights: NDArray) -> None:
     """The few rows that the imputed means add, in strips of columns that stay in cache."""
     markers, samples = block.missing_places
-    by_sample = np.argsort(samples, kind="stable")
-    markers, samples = markers[by_sample], samples[by_sample]
-    mean, scale = block.mean, block.mean * weights
+    markers = markers[np.argsort(samples.astype(np.min_scalar_type(block.samples)), kind="stable")]
+    starts = np.append(0, np.cumsum(np.bincount(samples, minlength=block.samples)))
+    scale, middle = block.mean * weights, block.mean / 2
 
     def add_strip(start: int) -> None:
-        columns = slice(start, min(start + 64, block.samples))
-        values = copies[: len(block), columns] * scale[:, None]
-        inside = slice(*np.searchsorted(samples, np.array([columns.start, columns.stop], np.int32)))
-        values[markers[inside], samples[inside] - start] = (scale * mean / 2)[markers[inside]]
-        sums = np.zeros((block.samples, values.shape[1]))
-        add_rows(samples, markers, values, sums)
-        half[:, columns] += sums
+        packed = np.ascontiguousarray(block.packed[:, start // 4 : (start + STRIP) // 4])
+        sums, target = np.empty((block.samples, STRIP)), half[:, start : start + STRIP]
+        add_imputed(
+            decode(packed, Coding(MISSING_CODE, 1, 2), block.device), starts, markers, scale, middle, sums
+        )
+        target += sums[:, : target.shape[1]]
 
-    for _ in map_batches(add_strip, range(0, block.samples, 64), block.device, label="Missing calls"):
+    for _ in map_batches(add_strip, range(0, block.samples, STRIP), block.device, label="Missing calls"):
         pass
 
 
@@ -120,26 +136,75 @@ def _add_floats(half: Any, block: Block, weights: Any) -> None:
     )
 
 
+def _by_weight(genotypes: Genotypes, device: Device) -> Genotypes:
+    """Markers of like weight need fewer terms together."""
+    counted = tally(genotypes, Device(device.threads), by_sample=False)
+    mean = ratio(counted.copies, counted.calls.sum(axis=1))
+    return genotypes.subset(markers=np.argsort(np.abs(mean - 1), kind="stable"))
+
+
+class _HalfSum:
+    """The sum over the markers is `half` plus its transpose, centred."""
+
+    def __init__(
+        self, genotypes: Genotypes, scaled: bool, device: Device, round_weights: bool = True
+    ) -> None:
+        if scaled and round_weights and genotypes.hard_calls and not device.is_gpu:
+            genotypes = _by_weight(genotypes, device)
+        self.half, room = device.xp.zeros((genotypes.shape[1],) * 2), np.zeros(0, np.uint32)
+        for block in marker_batches(genotypes, device, "Relationship matrix"):
+            weights = marker_weights(block, scaled)
+            most_missing = 0 if device.is_gpu else _MOST_MISSING * len(block) * block.samples
+            if not (round_weights and isinstance(block, CallBlock) and block.missing_total <= most_missing):
+                _add_floats(self.half, block, weights)
+                continue
+            terms, weights = integer_terms(download(weights))
+            if not (
+                device.is_gpu or room.size
+            ):  # once, as fresh memory is slow; the first block is the largest
+                room = aligned_zeros(2 * padded_depth(len(block)) * block.packed.shape[1], np.uint32)
+            for term in terms:
+                if device.is_gpu:
+                    _add_term_on_card(self.half, block, term)
+                else:
+                    _add_term(self.half, block, term, room)
+            if block.missing_total:
+                _add_missing(self.half, block, weights)
+        # Centring the whole matrix centres every marker.
+        self._means = self.half.mean(axis=0) + self.half.mean(axis=1)
+        self._means -= self._means.mean() / 2
+
+    def lower(self, rows: slice) -> Any:
+        """These rows of the sum, as far as the last one's diagonal."""
+        lower = self.half[rows, : rows.stop] + self.half[: rows.stop, rows].T
+        lower -= self._means[rows, None]
+        lower -= self._means[: rows.stop]
+        return lower
+
+
 def relationship_sum(genotypes: Genotypes, scaled: bool, device: Device, round_weights: bool = True) -> Any:
     """The sum over the markers, not yet divided by their number, on the device."""
-    half = device.xp.zeros((genotypes.shape[1],) * 2)
-    for block in marker_batches(genotypes, device, "Relationship matrix"):
-        weights = marker_weights(block, scaled)
-        most_missing = 0 if device.is_gpu else 0.2 * len(block) * block.samples
-        if round_weights and isinstance(block, CallBlock) and block.missing_total <= most_missing:
-            _add_calls(half, block, download(weights))
-        else:
-            _add_floats(half, block, weights)
-    # Centring the whole matrix centres every marker.
-    means = half.mean(axis=0) + half.mean(axis=1)
-    means -= means.mean() / 2
+    summed = _HalfSum(genotypes, scaled, device, round_weights)
 
     def finish(rows: slice) -> None:
-        lower = half[rows, : rows.stop] + half[: rows.stop, rows].T - (means[rows, None] + means[: rows.stop])
-        half[rows, : rows.stop], half[: rows.stop, rows] = lower, lower.T
+        lower = summed.lower(rows)
+        summed.half[rows, : rows.stop], summed.half[: rows.stop, rows] = lower, lower.T
 
-    for_row_tiles(finish, len(half), device)
-    return half
+    for_row_tiles(finish, len(summed.half), device)
+    return summed.half
+
+
+@contextmanager
+def _device_for(
+    genotypes: Genotypes, kind: str, device: str | Device, threads: int | None
+) -> Iterator[Device]:
+    if kind not in ("centered", "scaled"):
+        raise ValueError(f"kind must be 'centered' or 'scaled', not {kind!r}")
+    markers, samples = genotypes.shape
+    rate = (2e11 if kind == "scaled" else 6e11) if genotypes.hard_calls else 8e10
+    with use(device, threads, cpu_seconds=markers * samples**2 / rate) as chosen:
+        require_memory(genotypes, 1.2, chosen, "Run on a machine with more memory, or on fewer samples.")
+        yield chosen
 
 
 def relationship_matrix(
@@ -148,12 +213,38 @@ def relationship_matrix(
     """ZZ' / markers, of shape (samples, samples). A missing call counts as the marker's mean.
 
     `kind` is "centered" (Z = g - 2p, as GEMMA) or "scaled" (also over sqrt(2p(1-p)), as PLINK and GCTA).
+    Only autosomal markers count.
     """
-    if kind not in ("centered", "scaled"):
-        raise ValueError(f"kind must be 'centered' or 'scaled', not {kind!r}")
-    markers, samples = genotypes.shape
-    with use(device, threads, cpu_seconds=markers * samples**2 / 3e11) as chosen:
-        require_memory(genotypes, 1.2, chosen, "Run on a machine with more memory, or on fewer samples.")
+    genotypes = genotypes.autosomal()
+    with _device_for(genotypes, kind, device, threads) as chosen:
         matrix = download(relationship_sum(genotypes, kind == "scaled", chosen))
-    matrix /= markers
+    matrix /= genotypes.shape[0]
     return matrix
+
+
+def write_relationship_matrix(
+    genotypes: Genotypes,
+    prefix: StrPath,
+    kind: str = "centered",
+    *,
+    device: str | Device = "auto",
+    threads: int | None = None,
+) -> None:
+    """Write `relationship_matrix` in GCTA's format, a few rows at a time."""
+    genotypes = genotypes.autosomal()
+    markers, samples = genotypes.shape
+    with (
+        _device_for(genotypes, kind, device, threads) as chosen,
+        grm_writer(prefix, genotypes.samples, markers) as write,
+    ):
+        summed, height = _HalfSum(genotypes, kind == "scaled", chosen), 128 if chosen.is_gpu else 32
+
+        def finish(start: int) -> NDArray[np.float32]:
+            return download(
+                (summed.lower(slice(start, min(start + height, samples))) / markers).astype("<f4")
+            )
+
+        for rows in map_batches(
+            finish, range(0, samples, height), chosen, label="Writing", workers=min(chosen.threads, 4)
+        ):
+            write(rows)

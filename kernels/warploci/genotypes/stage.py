@@ -1,26 +1,47 @@
 """The genotype stage, from files to files."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from warploci.formats.cohort import load_cohort, save_cohort
 from warploci.formats.genotype_files import only_listed, read_genotypes
-from warploci.formats.grm import write_grm
+from warploci.formats.joining import joined
 from warploci.formats.output import StrPath
+from warploci.formats.phenotypes import read_phenotypes
 from warploci.formats.results import write_table
 from warploci.genotypes.kinship import related_pairs
 from warploci.genotypes.pca import principal_components
 from warploci.genotypes.qc import quality_control
-from warploci.genotypes.relationship import relationship_matrix
+from warploci.genotypes.relationship import write_relationship_matrix
+from warploci.genotypes.sex import sex_from_records
 
 
 def run_quality_control(
-    path: StrPath, cohort: StrPath, variants: StrPath, samples: StrPath, **settings: Any
+    paths: str | Sequence[StrPath],
+    cohort: StrPath,
+    variants: StrPath,
+    samples: StrPath,
+    *,
+    sample_file: StrPath | None = None,
+    sex: str | None = None,
+    phenotypes: Mapping[str, Any] | None = None,
+    **settings: Any,
 ) -> None:
-    """`path` is a file that streams as it is, or the output of `convert_genotypes`."""
-    checked = quality_control(
-        load_cohort(path) if Path(path).suffix == ".parquet" else read_genotypes(path), **settings
-    )
+    """Each path is a file that streams as it is, or the output of `convert_genotypes`.
+
+    `sex` is a column of the `phenotypes`.
+    """
+    parts = [
+        load_cohort(path)
+        if Path(path).suffix == ".parquet"
+        else read_genotypes(path, sample_file=sample_file)
+        for path in ([paths] if isinstance(paths, str) else paths)
+    ]
+    genotypes = joined(parts)
+    if sex is not None:
+        genotypes = sex_from_records(genotypes, read_phenotypes(**phenotypes or {}), sex)
+    checked = quality_control(genotypes, **settings)
     write_table(variants, checked.variants)
     write_table(samples, checked.samples)
     save_cohort(cohort, checked.genotypes)
@@ -39,5 +60,4 @@ def run_kinship(cohort: StrPath, output: StrPath, **settings: Any) -> None:
 
 
 def run_relationship(cohort: StrPath, markers: StrPath | None, prefix: StrPath, **settings: Any) -> None:
-    genotypes = only_listed(load_cohort(cohort), markers)
-    write_grm(prefix, genotypes.samples, relationship_matrix(genotypes, **settings), genotypes.shape[0])
+    write_relationship_matrix(only_listed(load_cohort(cohort), markers), prefix, **settings)
