@@ -1,4 +1,5 @@
 # One job for each test of a scan, and one that corrects their hits together.
+# A test of pairs may be shared by several jobs; its own job then only merges them.
 
 
 include: "scans_settings.smk"
@@ -18,14 +19,47 @@ for scan_name, scan in settings.get("scans", {}).items():
         tables = trait_tables(f"results/scans/{scan_name}/{test}", listed_traits(scan))
         TARGETS += tables if isinstance(tables, list) else [str(tables)]
 
+        parts, shards = f"results/scans/{scan_name}/parts", shard_count(scan, test)
+
+        if shards:
+
+            rule:
+                name:
+                    f"shard_{scan_name}_{test}"
+                input:
+                    **scan_files(scan, test),
+                output:
+                    temp(directory(f"{parts}/{test}.{{shard,\\d+}}of{shards}")),
+                log:
+                    f"logs/scans/{scan_name}/{test}.{{shard}}.log",
+                benchmark:
+                    f"logs/scans/{scan_name}/{test}.{{shard}}.time.tsv"
+                conda:
+                    DEVICE_ENV
+                threads: 16
+                resources:
+                    mem_mb=growing(8000, 0.1),
+                    runtime=growing(60, 1),
+                    gpu=GPUS,
+                    device=DEVICE,
+                params:
+                    test=test,
+                    phenotypes=settings["phenotypes"],
+                    settings=test_settings,
+                    shards=shards,
+                    code=code_digest("warploci.scan.stage"),
+                script:
+                    "../scripts/scan_shard.py"
+
         rule:
             name:
                 f"scan_{scan_name}_{test}"
             input:
                 **scan_files(scan, test),
+                shards=[f"{parts}/{test}.{n + 1}of{shards}" for n in range(shards)],
             output:
                 tables=tables,
-                hits=f"results/scans/{scan_name}/parts/{test}.arrow",
+                hits=f"{parts}/{test}.arrow",
             log:
                 f"logs/scans/{scan_name}/{test}.log",
             benchmark:
@@ -35,9 +69,9 @@ for scan_name, scan in settings.get("scans", {}).items():
             threads: 16
             resources:
                 mem_mb=growing(8000, 0.1),
-                runtime=growing(60, 1 if test == "epistasis" else 0.02),
-                gpu=GPUS,
-                device=DEVICE,
+                runtime=growing(60, 1 if test in PAIR_TESTS and not shards else 0.02),
+                gpu=0 if shards else GPUS,
+                device="cpu" if shards else DEVICE,
             params:
                 test=test,
                 phenotypes=settings["phenotypes"],

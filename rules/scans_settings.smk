@@ -21,6 +21,11 @@ def trait_tables(folder, traits):
     return directory(folder)
 
 
+def shard_count(scan, test):
+    """How many jobs share a test before its own, if any do."""
+    return scan["shards"] if test in PAIR_TESTS and scan["shards"] > 1 else 0
+
+
 def needs_genotypes(scan):
     return "predictors" not in scan or scan["relatedness"] != "none" or scan["pcs"] > 0
 

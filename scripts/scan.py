@@ -10,4 +10,5 @@ with job_log(snakemake.log[0]):
         snakemake.output.hits,
         device=snakemake.resources.device,
         threads=snakemake.threads,
+        shards=snakemake.input.shards,
     )

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,29 +10,51 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
 from warploci.errors import InputError, suggest
 from warploci.formats.genotypes import Genotypes
+from warploci.formats.output import StrPath
 from warploci.formats.predictors import as_predictors
 from warploci.mixed.records import FrameRecords
 from warploci.scan.hits import TAIL, adjusted
 from warploci.scan.inputs import Inputs
 from warploci.scan.markers import scan_single_markers
-from warploci.scan.records import group_traits
-from warploci.scan.results import BestRows
-from warploci.scan.settings import BY_ENVIRONMENT, MOST_TRAIT_TABLES, TESTS, ScanSettings
+from warploci.scan.pair_store import WHOLE, Share, merged
+from warploci.scan.records import TraitGroup, group_traits
+from warploci.scan.results import BestRows, take
+from warploci.scan.settings import BY_ENVIRONMENT, MOST_TRAIT_TABLES, PAIR_TESTS, TESTS, ScanSettings
 from warploci.scan.tables import Table, Tables
 
 logger = logging.getLogger(__name__)
 
+_ROWS_A_PART = 1 << 16
 
-def _cpu_seconds(test: str, inputs: Inputs, traits: int, settings: ScanSettings) -> float:
+
+def cpu_seconds(test: str, inputs: Inputs, traits: int, settings: ScanSettings, shards: int = 1) -> float:
+    """Roughly what a test takes on one core."""
     markers, samples = inputs.tested.shape
-    seconds = markers * samples * (markers * traits / 1e11 if test == "epistasis" else (20 + traits) / 5e10)
+    partners = min(markers, 2 * len(inputs.pair_with)) if inputs.pair_with else markers
+    a_call = partners * traits / (1e11 * shards) if test in PAIR_TESTS else (20 + traits) / 5e10
+    seconds = markers * samples * a_call
     if settings.relatedness != "none":
-        decompositions = 20 if settings.relatedness == "loco" and test != "epistasis" else 1
+        decompositions = 20 if settings.relatedness == "loco" and test not in PAIR_TESTS else 1
         seconds += samples**2 * (markers / 5e10 + decompositions * samples / 1e10)
     return seconds
+
+
+def trait_groups(test: str, inputs: Inputs, settings: ScanSettings) -> list[TraitGroup]:
+    return group_traits(inputs.records, inputs.tested, settings, test in BY_ENVIRONMENT, inputs.components)
+
+
+def best_of_pairs(
+    inputs: Inputs, groups: list[TraitGroup], settings: ScanSettings, device: Device, share: Share
+) -> Iterator[tuple[str, BestRows]]:
+    from warploci.scan.pairs import scan_pairs  # only then are its kernels loaded
+
+    return scan_pairs(
+        inputs.tested, inputs.background, groups, settings, device, pair_with=inputs.pair_with, share=share
+    )
 
 
 def run_test(
@@ -43,25 +65,35 @@ def run_test(
     write: Callable[[str, Any], None],
     device: str | Device,
     threads: int | None,
+    *,
+    share: Share = WHOLE,
+    shards: Sequence[StrPath] = (),
 ) -> pa.Table:
     """Pass each trait's table, part by part, through `encode` (in a worker) to `write` (in order).
 
-    Returns the hits.
+    Returns the hits. Pairs come from the finished `shards`, if there are any.
     """
-    groups = group_traits(inputs.records, inputs.tested, settings, test in BY_ENVIRONMENT, inputs.components)
+    groups = trait_groups(test, inputs, settings)
     traits = {name: n for n, name in enumerate(sorted(name for group in groups for name in group.traits))}
     tables, hits = Tables(inputs.tested), BestRows(settings.report_p, settings.max_rows, ("trait", "marker1"))
     with_tables = len(traits) <= MOST_TRAIT_TABLES
-    with use(device, threads, _cpu_seconds(test, inputs, len(traits), settings)) as chosen:
-        if test == "epistasis":
-            from warploci.scan.pairs import scan_pairs
-
-            for name, best in scan_pairs(inputs.tested, inputs.background, groups, settings, chosen):
+    with use(device, threads, cpu_seconds(test, inputs, len(traits), settings)) as chosen:
+        if test in PAIR_TESTS:
+            for name, best in (
+                merged(shards, traits, settings)
+                if shards
+                else best_of_pairs(inputs, groups, settings, chosen, share)
+            ):
                 rows = best.rows()
                 hits.add(rows | {"trait": np.full(len(rows[TAIL]), traits[name])}, best.tests)
                 hits.was_cut |= best.was_cut
                 if with_tables:
-                    write(name, encode(tables.of_pairs(rows)))
+                    starts = range(0, max(len(rows[TAIL]), 1), _ROWS_A_PART)
+                    parts = (tables.of_pairs(take(rows, slice(at, at + _ROWS_A_PART))) for at in starts)
+                    for part in map_batches(
+                        encode, parts, Device(chosen.threads), label="Writing", total=len(starts)
+                    ):
+                        write(name, part)
         else:
             encoder = (lambda rows: encode(tables.of_markers(rows))) if with_tables else None
             for name, encoded in scan_single_markers(
@@ -125,7 +157,7 @@ def scan_markers(
     records
         Traits, covariates and the environment, with the sample IDs in the column `id` (IID, sample or id).
     tests
-        Any of "gwas", "gxe" and "epistasis".
+        Any of "gwas", "dominance", "gxe", "epistasis" and "epistasis_gxe".
     markers
         Test only the markers of these names.
     pair_with
@@ -143,7 +175,11 @@ def scan_markers(
     if (cohort := genotypes or measured) is None or (genotypes is None and chosen.relatedness != "none"):
         raise InputError("The scan", "has no genotypes", "Give some, or predictors and `relatedness='none'`.")
     inputs = Inputs(
-        cohort, cohort, FrameRecords(records, id), None, None if pair_with is None else frozenset(pair_with)
+        cohort,
+        cohort,
+        FrameRecords(records, id),
+        None,
+        None if pair_with is None else frozenset([pair_with] if isinstance(pair_with, str) else pair_with),
     )
     if genotypes is not None and measured is not None:
         inputs = inputs.with_predictors(measured)

@@ -16,7 +16,13 @@ from warploci.device.lanes import sqrt, vmax, where
 # Of a marker. The first four count its minor allele over the called samples.
 MEAN, SUM, SQUARES, MISSING, CENTRE, WEIGHTED, EXPLAINED, LOST, SLACK, FIELDS = range(10)
 # Of a scan.
-SAMPLES, DROPS, LEFT_SCALE, ROUNDING, TOTAL, SHARE, FLOOR, DRIFT, MAX_R2, LIMITS = range(10)
+SAMPLES, DROPS, LEFT_SCALE, BEND, TOTAL, SHARE, FLOOR, DRIFT, MAX_R2, LIMITS = range(10)
+# By Hoeffding's inequality, random rounding errs by more than this many steps times |x| once in 2e10 pairs.
+ROUNDING_STEPS = 3.5
+# Of a marker in a case-control scan: where its three counts among the cases, its three among the controls,
+# and the odds of its three genotypes start. Then, of such a scan.
+IN_CASES, IN_CONTROLS, ODDS = 0, 3, 6
+CASES, CONTROLS, LEAST_CELL, AT_FOUR_DF, AT_ONE_DF = range(5)
 
 
 @cell
@@ -75,7 +81,7 @@ def may_be_reported(product: Any, moments: Any, a: Any, b: Any, limits: Any) -> 
     length, rest = sqrt(size), vmax(size * 0.999 - fit, 0.0)  # 0.999 for float32
     fit_of_y = (a[EXPLAINED] + b[EXPLAINED]) / vmax(0.999 - sqrt(r2) - limits[DRIFT], 1e-6)
     shift = (sqrt(vmax(size - rest, 0.0)) + limits[DRIFT] * length) * sqrt(fit_of_y)
-    reach = abs(product) + shift + limits[ROUNDING] * length + a[SLACK] + b[SLACK]
+    reach = abs(product) + shift + (ROUNDING_STEPS + limits[BEND] * fit_of_y) * length + a[SLACK] + b[SLACK]
     residual = limits[TOTAL] - a[LOST] - b[LOST] - fit_of_y
     varies = (moments[3] > 0.0) & (moments[4] > 0.0)
     return (
@@ -88,3 +94,50 @@ def screen_calls(weighted: Any, counts: Any, a: Any, b: Any, limits: Any) -> Any
     """For hard calls, from the integer product `weighted` of (a - 1) y with b."""
     product = weighted * limits[LEFT_SCALE] - a[CENTRE] * b[WEIGHTED] - b[CENTRE] * a[WEIGHTED]
     return may_be_reported(product, count_moments(counts, a, b, limits), a, b, limits)
+
+
+@cell
+def _table(counts: Any, a: Any, b: Any, start: int, samples: Any) -> tuple[Any, ...]:
+    """The nine cells, from `counts` as in `count_moments` and the markers' own counts from `start` on."""
+    c10, c20 = a[start] - counts[0] - counts[1] - counts[2], a[start + 1] - counts[3] - counts[4] - counts[5]
+    c01, c02 = b[start] - counts[0] - counts[3] - counts[6], b[start + 1] - counts[1] - counts[4] - counts[7]
+    b_missing = b[start + 2] - counts[2] - counts[5] - counts[8]
+    c00 = samples - a[start] - a[start + 1] - a[start + 2] - c01 - c02 - b_missing
+    return c00, c01, c02, c10, counts[0], counts[1], c20, counts[3], counts[4]
+
+
+@cell
+def _add_cell(sums: Any, cases: Any, controls: Any, odds: Any, least_cell: Any) -> tuple[Any, Any]:
+    """Add a bound on one cell's deviance at these odds; or count the cell as small.
+
+    An outcome seen e (1 + u) times adds 2 e ((1 + u) log(1 + u) - u). That is at most Pearson's e u^2 if
+    u >= 0, and by its series at most e u^2 (1 + |u| / 3 + 2 u^2 / 3) otherwise.
+    """
+    samples, excess = cases + controls, cases - odds * controls
+    relative = excess / (samples * odds)
+    shortfall, counted = vmax(-relative, relative * odds), samples >= least_cell
+    deviance = excess * relative * (1.0 + shortfall * (0.334 + 0.667 * shortfall))
+    return where(counted, sums[0] + deviance, sums[0]), where(counted, sums[1], sums[1] + 1.0)
+
+
+@cell
+def screen_case_control(in_cases: Any, in_controls: Any, a: Any, b: Any, limits: Any) -> Any:
+    """The likelihood ratio is the least deviance of any model without interaction, so each one bounds it.
+
+    Here, the one that multiplies the markers' own odds. A small cell takes at most one degree of freedom.
+    """
+    p = _table(in_cases, a, b, IN_CASES, limits[CASES])
+    q = _table(in_controls, a, b, IN_CONTROLS, limits[CONTROLS])
+    least, zero = limits[LEAST_CELL], 0.0 * limits[LEAST_CELL]
+    sums = _add_cell((zero, zero), p[0], q[0], a[ODDS] * b[ODDS], least)
+    sums = _add_cell(sums, p[1], q[1], a[ODDS] * b[ODDS + 1], least)
+    sums = _add_cell(sums, p[2], q[2], a[ODDS] * b[ODDS + 2], least)
+    sums = _add_cell(sums, p[3], q[3], a[ODDS + 1] * b[ODDS], least)
+    sums = _add_cell(sums, p[4], q[4], a[ODDS + 1] * b[ODDS + 1], least)
+    sums = _add_cell(sums, p[5], q[5], a[ODDS + 1] * b[ODDS + 2], least)
+    sums = _add_cell(sums, p[6], q[6], a[ODDS + 2] * b[ODDS], least)
+    sums = _add_cell(sums, p[7], q[7], a[ODDS + 2] * b[ODDS + 1], least)
+    deviance, small = _add_cell(sums, p[8], q[8], a[ODDS + 2] * b[ODDS + 2], least)
+    # The critical value is concave in the degrees of freedom, so it lies above this line.
+    step = (limits[AT_FOUR_DF] - limits[AT_ONE_DF]) * 0.334
+    return deviance >= vmax(limits[AT_FOUR_DF] - small * step, limits[AT_ONE_DF])

@@ -1,6 +1,6 @@
 """The screen's schedules for hard calls: popcounts over bit planes, then the bound on each pair."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,66 +8,139 @@ from numpy.typing import NDArray
 from warploci.device.cuda import CudaKernel
 from warploci.device.jit import cell, kernel, subroutine
 from warploci.device.lanes import popcount, where
-from warploci.device.select import Device
-from warploci.device.simd import aligned_zeros, lanes_of
-from warploci.device.vectors import load, load_as, splat, store
+from warploci.device.select import Device, download
+from warploci.device.simd import INSTRUCTION_SET, aligned_zeros, has, lanes_of
+from warploci.device.vectors import any_lane, load, load_as, reinterpret, splat, store
 from warploci.genotypes.blocks import CallBlock
 from warploci.genotypes.packed import call_masks
-from warploci.scan.pair_bound import FIELDS, LIMITS, screen_calls
+from warploci.scan.pair_bound import FIELDS, LIMITS, screen_calls, screen_case_control
+from warploci.scan.pair_calls import sample_mask
 
 MARKER_STEP = 384  # blocks of markers are padded to a multiple of this, which suits every schedule
 _LANES = lanes_of(np.uint32)
 _STRIP = 6  # planes of the markers b whose counts stay in registers
+_CACHED_ROWS = 16 * _STRIP
+# Without a vector popcount, a byte holds four samples, which one table look-up counts.
+_BY_NIBBLES = INSTRUCTION_SET != "neon" and not has("avx512vpopcntdq")
+_NIBBLES, _NIBBLES_A_BYTE_SUM = 0x0F0F0F0F, 63
 
 SCREEN = CudaKernel(
     __file__,
     "pair_screen.cu",
     "screen_pairs",
-    cells=[screen_calls],
+    cells=[screen_calls, screen_case_control],
     variants=[
-        {"PLANES": planes, "PORTABLE": portable, "FIELDS": FIELDS, "LIMITS": LIMITS}
+        {"PLANES": planes, "GROUPS": groups, "NARROW": narrow, "FIELDS": FIELDS, "LIMITS": LIMITS}
         for planes in (2, 3)
-        for portable in (0, 1)
+        for groups, narrow in ((1, 0), (2, 0), (2, 1))
     ],
+    approximate=True,
 )
 
 
-def bit_planes(block: CallBlock, planes: int, markers: int, across_lanes: bool) -> Any:
-    """A bit for each sample with one copy of the minor allele, with two, and (third) with no call."""
-    xp, words = block.device.xp, block.packed.view(np.uint32)
-    missing, one, two = call_masks(words, np.uint32(0x55555555))
-    present = np.zeros(16 * words.shape[1], np.uint8)
-    present[: block.samples] = 1
-    real = block.device.upload(
-        np.packbits(np.column_stack([present, 0 * present]), bitorder="little").view(np.uint32)
-    )
-    two = xp.where((block.mean > 1)[:, None], real ^ (missing | one | two), two)
-    half = words.shape[1] // 2
-    bits = xp.zeros((markers, planes, half + -half % (16 if block.device.is_gpu else 1)), np.uint32)
+class Planes(NamedTuple):
+    """Bit planes of one group of samples, or of two. The second starts at `split`, in the schedule's units."""
+
+    bits: Any
+    split: int
+
+
+def _bits(block: CallBlock, planes: int, markers: int, flipped: Any) -> Any:
+    device, low = block.device, np.uint32(0x55555555)
+    missing, one, two = call_masks(block.packed.view(np.uint32), low)
+    if flipped is not None:
+        real = sample_mask(np.ones(block.samples, bool), device).view(np.uint32)
+        two = device.xp.where(flipped[:, None], real ^ (missing | one | two), two)
+    half = one.shape[1] // 2
+    bits = device.xp.zeros((markers, planes, half + -half % (16 if device.is_gpu else 1)), np.uint32)
     for plane, mask in enumerate((one, two, missing)[:planes]):
         bits[: len(block), plane, :half] = mask[:, :half] | mask[:, half:] << np.uint32(1)
-    if block.device.is_gpu:
-        return xp.ascontiguousarray(bits.reshape(markers // 8, 8, planes, -1, 16).transpose(0, 3, 2, 1, 4))
-    if not across_lanes:
-        return bits
-    by_lane = bits.reshape(markers // _LANES, _LANES, planes, half).transpose(0, 2, 3, 1)
+    if _BY_NIBBLES and not device.is_gpu:
+        return np.concatenate([bits, bits >> np.uint32(4)], axis=2)
+    return bits
+
+
+def bit_planes(
+    groups: list[CallBlock], planes: int, markers: int, first: bool, flipped: Any = None
+) -> Planes:
+    """A bit for each sample with one copy, with two, and (third) with no call.
+
+    The `first` markers of the pairs are laid out across lanes. `flipped` markers count the other allele.
+    """
+    device, parts = groups[0].device, [_bits(block, planes, markers, flipped) for block in groups]
+    bits, split = parts[0] if len(parts) == 1 else device.xp.concatenate(parts, axis=2), parts[0].shape[2]
+    if device.is_gpu:
+        by_warp = bits.reshape(markers // 8, 8, planes, -1, 16).transpose(0, 3, 2, 1, 4)
+        return Planes(device.xp.ascontiguousarray(by_warp), split // 16)
+    if not first:
+        return Planes(bits.reshape(markers * planes, -1), split)
+    by_lane = bits.reshape(markers // _LANES, _LANES, planes, -1).transpose(0, 2, 3, 1)
     out = aligned_zeros(by_lane.shape, np.uint32)
     out[...] = by_lane
-    return out
+    return Planes(out, split)
+
+
+if _BY_NIBBLES:
+
+    @cell
+    def _shared(bits: Any, word: Any) -> Any:
+        return reinterpret(popcount(reinterpret(bits & _NIBBLES & word, np.uint8)), np.uint32)
+
+    @cell
+    def _total(sums: Any) -> Any:
+        halves = (sums & 0x00FF00FF) + (sums >> 8 & 0x00FF00FF)
+        return (halves & 0xFFFF) + (halves >> 16)
+
+else:
+
+    @cell
+    def _shared(bits: Any, word: Any) -> Any:
+        return popcount(bits & word)
+
+    @cell
+    def _total(sums: Any) -> Any:
+        return sums
+
+
+_RUN = _NIBBLES_A_BYTE_SUM if _BY_NIBBLES else 1 << 30
 
 
 @subroutine
-def count_strip(lanes: NDArray, start: int, strip: NDArray, first: int, counts: NDArray, at: int) -> None:
-    """The bits that one plane of a vector of markers, from `start` on, shares with each of six "
-    "rows of `strip`."""
-    s0 = s1 = s2 = s3 = s4 = s5 = splat(np.uint32(0))
-    for word in range(strip.shape[1]):
-        bits = load(lanes, start + word * _LANES)
-        s0, s1 = s0 + popcount(bits & strip[first, word]), s1 + popcount(bits & strip[first + 1, word])
-        s2, s3 = s2 + popcount(bits & strip[first + 2, word]), s3 + popcount(bits & strip[first + 3, word])
-        s4, s5 = s4 + popcount(bits & strip[first + 4, word]), s5 + popcount(bits & strip[first + 5, word])
-    for n, sums in enumerate((s0, s1, s2, s3, s4, s5)):
-        store(counts, at + n * _LANES, sums)
+def _count_strip(
+    planes_a: NDArray, group: int, planes_b: NDArray, first: int, start: int, stop: int, shared: NDArray
+) -> None:
+    """The bits that each plane of a vector of markers a shares with six rows of `planes_b`, in some words."""
+    _, planes, words, _ = planes_a.shape
+    r0, r1, r2 = planes_b[first], planes_b[first + 1], planes_b[first + 2]
+    r3, r4, r5 = planes_b[first + 3], planes_b[first + 4], planes_b[first + 5]
+    for plane in range(planes):
+        base, at = (group * planes + plane) * words * _LANES, plane * _STRIP * _LANES
+        for run in range(start, stop, _RUN):
+            s0 = s1 = s2 = s3 = s4 = s5 = splat(np.uint32(0))
+            for word in range(np.uint64(run), np.uint64(min(run + _RUN, stop))):
+                bits = load(planes_a, base + np.int64(word) * _LANES)
+                s0, s1 = s0 + _shared(bits, r0[word]), s1 + _shared(bits, r1[word])
+                s2, s3 = s2 + _shared(bits, r2[word]), s3 + _shared(bits, r3[word])
+                s4, s5 = s4 + _shared(bits, r4[word]), s5 + _shared(bits, r5[word])
+            for n, sums in enumerate((s0, s1, s2, s3, s4, s5)):
+                place = at + n * _LANES
+                store(shared, place, _total(sums) if run == start else _total(sums) + load(shared, place))
+
+
+@cell
+def _count(shared: NDArray, planes: int, marker: int, plane: int, other: int) -> Any:
+    """One of the nine counts of a strip's marker. Without missing calls, those of the third plane are 0."""
+    at = (plane * _STRIP + marker * planes + other) * _LANES
+    return load_as(shared, at, np.float32) if max(plane, other) < planes else splat(np.float32(0))
+
+
+@cell
+def _counts(shared: NDArray, planes: int, n: int) -> tuple[Any, ...]:
+    return (
+        _count(shared, planes, n, 0, 0), _count(shared, planes, n, 0, 1), _count(shared, planes, n, 0, 2),
+        _count(shared, planes, n, 1, 0), _count(shared, planes, n, 1, 1), _count(shared, planes, n, 1, 2),
+        _count(shared, planes, n, 2, 0), _count(shared, planes, n, 2, 1), _count(shared, planes, n, 2, 2),
+    )  # fmt: skip
 
 
 @cell
@@ -97,72 +170,93 @@ def _nine_splats(x: NDArray) -> tuple[Any, ...]:
     )
 
 
+@subroutine
+def _note(may: Any, at: int, flags: NDArray, found: NDArray) -> None:
+    store(flags, 0, where(may, splat(np.int32(1)), 0))
+    for lane in range(_LANES):
+        if flags[lane]:
+            found[0] += 1
+            if found[0] < len(found):
+                found[found[0]] = at + lane
+
+
 @kernel(_nrt=False)
-def _screen(
+def _screen_products(
     planes_a: NDArray, planes_b: NDArray, weighted: NDArray, fields_a: NDArray, fields_b: NDArray,
-    limits: NDArray, shared: NDArray, counts: NDArray, passed: NDArray,
+    limits: NDArray, work: NDArray, found: NDArray,
 ) -> None:  # fmt: skip
     groups, planes, words, _ = planes_a.shape
-    columns, per_strip, wide_limits = groups * _LANES, _STRIP // planes, _nine_splats(limits)
-    for top in range(0, len(planes_b), 16 * _STRIP):  # these rows stay in cache
+    columns, wide_limits, shared = groups * _LANES, _nine_splats(limits), work[0]
+    for top in range(0, len(planes_b), _CACHED_ROWS):
         for group in range(groups):
             a = _nine(fields_a, group * _LANES, columns)
-            for first in range(top, top + 16 * _STRIP, _STRIP):
-                for plane in range(planes):
-                    count_strip(
-                        planes_a,
-                        (group * planes + plane) * words * _LANES,
-                        planes_b,
-                        first,
-                        shared,
-                        plane * _STRIP * _LANES,
-                    )
-                for n in range(per_strip):
-                    for plane in range(planes):
-                        for other in range(planes):
-                            store(
-                                counts,
-                                (3 * plane + other) * _LANES,
-                                load(shared, (plane * _STRIP + n * planes + other) * _LANES),
-                            )
+            for first in range(top, top + _CACHED_ROWS, _STRIP):
+                _count_strip(planes_a, group, planes_b, first, np.int64(0), words, shared)
+                for n in range(_STRIP // planes):
                     row = first // planes + n
-                    at = row * columns + group * _LANES
-                    may = screen_calls(
-                        load_as(weighted, at, np.float32),
-                        _nine(counts, 0, _LANES),
-                        a,
-                        _nine_splats(fields_b[:, row]),
-                        wide_limits,
-                    )
-                    store(passed, at, where(may, splat(np.int32(1)), 0))
+                    at, b = row * columns + group * _LANES, _nine_splats(fields_b[:, row])
+                    product = load_as(weighted, at, np.float32)
+                    may = screen_calls(product, _counts(shared, planes, n), a, b, wide_limits)
+                    if any_lane(may):
+                        _note(may, at, work[2], found)
 
 
-def screen_tile(
-    planes_a: Any,
-    planes_b: Any,
-    weighted: Any,
-    fields_a: Any,
-    fields_b: Any,
-    limits: NDArray,
-    device: Device,
-    portable: bool = False,
-) -> Any:
-    """Which pairs may be reported, shape (markers b, markers a), padding included."""
-    passed, limits = device.xp.empty(weighted.shape, bool), device.upload(limits, np.float32)
-    (rows, columns), arguments = weighted.shape, (weighted, fields_a, fields_b, limits)
-    if device.is_gpu:
-        _, chunks, planes = planes_a.shape[:3]
-        variant = {"PLANES": planes, "PORTABLE": int(portable), "FIELDS": FIELDS, "LIMITS": LIMITS}
-        grid = (columns // 64, rows // (128 if planes == 2 else 64))
-        SCREEN.launch(grid, 256, planes_a, planes_b, chunks, *arguments, columns, rows, passed, **variant)
-    else:
-        shared, counts = aligned_zeros(3 * _STRIP * _LANES, np.int32), aligned_zeros(9 * _LANES, np.float32)
-        _screen(
-            planes_a,
-            planes_b.reshape(-1, planes_b.shape[2]),
-            *arguments,
-            shared,
-            counts,
-            passed.view(np.uint8),
-        )
-    return passed
+@kernel(_nrt=False)
+def _screen_case_control(
+    planes_a: NDArray, planes_b: NDArray, split: int, fields_a: NDArray, fields_b: NDArray,
+    limits: NDArray, work: NDArray, found: NDArray,
+) -> None:  # fmt: skip
+    groups, planes, words, _ = planes_a.shape
+    columns, wide_limits, cases, controls = groups * _LANES, _nine_splats(limits), work[0], work[1]
+    for top in range(0, len(planes_b), _CACHED_ROWS):
+        for group in range(groups):
+            a = _nine(fields_a, group * _LANES, columns)
+            for first in range(top, top + _CACHED_ROWS, _STRIP):
+                _count_strip(planes_a, group, planes_b, first, np.int64(0), split, cases)
+                _count_strip(planes_a, group, planes_b, first, split, words, controls)
+                for n in range(_STRIP // planes):
+                    row = first // planes + n
+                    b, among_cases = _nine_splats(fields_b[:, row]), _counts(cases, planes, n)
+                    may = screen_case_control(among_cases, _counts(controls, planes, n), a, b, wide_limits)
+                    if any_lane(may):
+                        _note(may, row * columns + group * _LANES, work[2], found)
+
+
+class Side(NamedTuple):
+    """A block of markers as a screen multiplies it. `fields` has a padded row for each thing known of them."""
+
+    fields: Any
+    factor: Any
+    planes: Any
+
+
+def screen_tile(a: Side, b: Side, limits: NDArray, device: Device) -> tuple[NDArray, NDArray]:
+    """The pairs that may be reported, as places in `a` and in `b`, padding included.
+
+    Sides without a `factor` are of cases and controls.
+    """
+    (bits_a, split), bits_b, columns, rows = a.planes, b.planes.bits, a.fields.shape[1], b.fields.shape[1]
+    weighted = None if a.factor is None else a.factor.products(b.factor, trim=False)
+    capacity, arguments = 1 << 16, (a.fields, b.fields, device.upload(limits, np.float32))
+    while True:
+        found = device.xp.zeros(1 + capacity, np.int32)
+        if device.is_gpu:
+            _, chunks, planes = bits_a.shape[:3]
+            narrow = weighted is None and 512 * split < 1 << 15 and 512 * (chunks - split) < 1 << 16
+            variant = {"PLANES": planes, "GROUPS": 1 + (weighted is None), "NARROW": int(narrow)}
+            SCREEN.launch(
+                (columns // 64, rows // (128 if planes == 2 else 64)), 256, bits_a, bits_b, split, chunks,
+                found if weighted is None else weighted, *arguments, columns, rows, found, capacity,
+                **variant, FIELDS=FIELDS, LIMITS=LIMITS,
+            )  # fmt: skip
+        else:
+            work = aligned_zeros((3, 3 * _STRIP * _LANES), np.uint32)
+            if weighted is None:
+                _screen_case_control(bits_a, bits_b, split, *arguments, work, found)
+            else:
+                _screen_products(bits_a, bits_b, weighted, *arguments, work, found)
+        places = download(found)
+        if places[0] <= capacity:
+            in_b, in_a = np.divmod(np.sort(places[1 : 1 + places[0]]), columns)
+            return in_a, in_b
+        capacity = int(places[0])

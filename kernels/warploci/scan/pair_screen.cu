@@ -5,7 +5,7 @@
 
 __device__ __forceinline__ void count_and(int* sums, unsigned top0, unsigned bottom0, unsigned top1, unsigned bottom1,
                                           unsigned right0, unsigned right1) {
-#if __CUDA_ARCH__ >= 800 && !PORTABLE
+#if __CUDA_ARCH__ >= 800
     asm("mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
         : "r"(top0), "r"(bottom0), "r"(top1), "r"(bottom1), "r"(right0), "r"(right1));
@@ -26,17 +26,11 @@ __device__ __forceinline__ void count_and(int* sums, unsigned top0, unsigned bot
 #endif
 }
 
-// A block is 4 x 2 warps. Both sets of markers are padded to whole blocks.
-extern "C" __global__ void __launch_bounds__(256, 1) screen_pairs(
-        const unsigned* planes_a, const unsigned* planes_b, int chunks, const int* weighted, const float* fields_a,
-        const float* fields_b, const float* scan_limits, int columns, int rows, bool* passed) {
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const int first_row = (blockIdx.y * 4 + warp / 2) * 16 * ROW_TILES, first_column = (blockIdx.x * 2 + warp % 2) * 8 * COLUMN_TILES;
-    const long long stride = (long long)chunks * PLANES * 32;
-    const uint4* of_b = reinterpret_cast<const uint4*>(planes_b) + first_row / 8 * stride + lane;
-    const uint4* of_a = reinterpret_cast<const uint4*>(planes_a) + first_column / 8 * stride + lane;
-    int sums[ROW_TILES][COLUMN_TILES][PLANES][PLANES][4] = {};
-    for (int at = 0; at < chunks * PLANES * 32; at += PLANES * 32) {
+typedef int Sums[ROW_TILES][COLUMN_TILES][PLANES][PLANES][4];
+
+__device__ __forceinline__ void count_chunks(Sums& sums, const uint4* of_a, const uint4* of_b, long long stride, int first,
+                                             int last) {
+    for (int at = first * PLANES * 32; at < last * PLANES * 32; at += PLANES * 32) {
         uint4 b[2 * ROW_TILES][PLANES], a[COLUMN_TILES][PLANES];
         #pragma unroll
         for (int p = 0; p < PLANES; p++) {
@@ -54,20 +48,56 @@ extern "C" __global__ void __launch_bounds__(256, 1) screen_pairs(
             count_and(sum, top.z, bottom.z, top.w, bottom.w, right.z, right.w);
         }
     }
+}
+
+// A block is 4 x 2 warps. Both sets of markers are padded to whole blocks.
+// GROUPS is 1 for a quantitative trait. With 2, the chunks before `split` are the cases. With NARROW, both groups'
+// counts fit in 16 bits, and share a register.
+// `found` holds the number of pairs that passed, then the places of as many as fit.
+extern "C" __global__ void __launch_bounds__(256, 1) screen_pairs(
+        const unsigned* planes_a, const unsigned* planes_b, int split, int chunks, const int* weighted, const float* fields_a,
+        const float* fields_b, const float* scan_limits, int columns, int rows, int* found, int capacity) {
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int first_row = (blockIdx.y * 4 + warp / 2) * 16 * ROW_TILES, first_column = (blockIdx.x * 2 + warp % 2) * 8 * COLUMN_TILES;
+    const long long stride = (long long)chunks * PLANES * 32;
+    const uint4* of_b = reinterpret_cast<const uint4*>(planes_b) + first_row / 8 * stride + lane;
+    const uint4* of_a = reinterpret_cast<const uint4*>(planes_a) + first_column / 8 * stride + lane;
+    Sums sums = {}, later = {};
+    count_chunks(sums, of_a, of_b, stride, 0, split);
+    if (GROUPS == 2 && NARROW) {
+        #pragma unroll
+        for (int n = 0; n < sizeof(Sums) / 4; n++) (&sums[0][0][0][0][0])[n] <<= 16;
+    }
+    if (GROUPS == 2) count_chunks(NARROW ? sums : later, of_a, of_b, stride, split, chunks);
     float limits[LIMITS];
     #pragma unroll
     for (int n = 0; n < LIMITS; n++) limits[n] = scan_limits[n];
+    unsigned passed = 0;
+    const int lane_row = first_row + lane / 4, lane_column = first_column + lane % 4 * 2;
     #pragma unroll
     for (int n = 0; n < ROW_TILES * COLUMN_TILES * 4; n++) {
         const int k = n % 4, r = n / 4 % ROW_TILES, c = n / 4 / ROW_TILES;
-        const int row = first_row + 16 * r + lane / 4 + k / 2 * 8, column = first_column + 8 * c + lane % 4 * 2 + k % 2;
-        float counts[9] = {}, a[FIELDS], b[FIELDS];
+        const int row = lane_row + 16 * r + k / 2 * 8, column = lane_column + 8 * c + k % 2;
+        float counts[2][9] = {}, a[FIELDS], b[FIELDS];
         #pragma unroll
-        for (int pair = 0; pair < PLANES * PLANES; pair++)
-            counts[pair / PLANES * 3 + pair % PLANES] = sums[r][c][pair / PLANES][pair % PLANES][k];
+        for (int pair = 0; pair < PLANES * PLANES; pair++) {
+            const int i = pair / PLANES, j = pair % PLANES;
+            const unsigned sum = sums[r][c][i][j][k];
+            counts[0][3 * i + j] = (int)(NARROW ? sum >> 16 : sum);
+            counts[1][3 * i + j] = (int)(NARROW ? sum & 0xffff : later[r][c][i][j][k]);
+        }
         #pragma unroll
         for (int f = 0; f < FIELDS; f++) a[f] = __ldg(fields_a + f * columns + column), b[f] = __ldg(fields_b + f * rows + row);
-        const long long at = (long long)row * columns + column;
-        passed[at] = screen_calls((float)__ldg(weighted + at), counts, a, b, limits);
+#if GROUPS == 2
+        const bool may = screen_case_control(counts[0], counts[1], a, b, limits);
+#else
+        const bool may = screen_calls((float)__ldg(weighted + row * columns + column), counts[0], a, b, limits);
+#endif
+        passed |= (unsigned)may << n;
+    }
+    for (; passed; passed &= passed - 1) {
+        const int n = __popc((passed & -passed) - 1), k = n % 4, r = n / 4 % ROW_TILES, c = n / 4 / ROW_TILES;
+        const int slot = atomicAdd(found, 1);
+        if (slot < capacity) found[1 + slot] = (lane_row + 16 * r + k / 2 * 8) * columns + lane_column + 8 * c + k % 2;
     }
 }

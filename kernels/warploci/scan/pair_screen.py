@@ -1,212 +1,172 @@
-"""The screen: matrix products over all pairs of two blocks of markers, which leave few for the exact test."""
+"""The screens for hard calls: integer products over all pairs of two blocks of markers."""
 
 import logging
-from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import chdtri
 
 from warploci.device.products import RightFactor, padded_depth
 from warploci.device.select import download
-from warploci.genotypes.blocks import Block, CallBlock, Columns, map_blocks
+from warploci.genotypes.blocks import row_dots
 from warploci.genotypes.packed import IS_MISSING, Coding
 from warploci.scan import pair_bound as bound
 from warploci.scan.least_squares import eliminate
+from warploci.scan.pair_calls import Panel
 from warploci.scan.pair_exact import ExactPairs
-from warploci.scan.pair_kernels import MARKER_STEP, bit_planes, screen_tile
-from warploci.scan.tails import least_share
+from warploci.scan.pair_kernels import MARKER_STEP, Side, bit_planes, screen_tile
+from warploci.scan.pair_margins import FEWEST_TRIALS, WIDENING, MainEffects, main_effects, trial_pairs
 
 logger = logging.getLogger(__name__)
 
-# By Hoeffding's inequality, random rounding errs by more than this many steps times |x| once in 2e10 pairs.
-_ROUNDING_STEPS = 3.5
 _SIGMAS = 6.0  # allowed for what the missing calls of a marker add to a sum
-_CALIBRATION_PAIRS = 2000
 
 
-@dataclass(frozen=True)
-class Side:
-    """A block of markers as the screen multiplies it."""
+class Screen(Protocol):
+    """Leaves few pairs for the exact test, among them all that it would report."""
 
-    markers: NDArray[np.intp]
-    fields: Any
-    factor: Any
-    planes: Any
+    def side(self, markers: NDArray[np.intp], first: bool) -> Side:
+        """Prepare markers for many tiles, as the `first` or the second of their pairs."""
+
+    def survivors(self, a: Side, b: Side, least_tail: float) -> tuple[NDArray, NDArray]:
+        """The pairs that might reach -log10 p = `least_tail`, as places in `a` and `b`, or in their padding."""
 
 
-class PairScreen:
-    """Works in units in which the trait's largest value is 127."""
+def _padded(markers: NDArray) -> int:
+    return len(markers) + -len(markers) % MARKER_STEP
+
+
+class ProductScreen:
+    """For the product of two markers. Works in units in which the trait's largest value is 127."""
 
     def __init__(self, exact: ExactPairs) -> None:
-        self.exact, self.device, (_, samples) = exact, exact.device, exact.genotypes.shape
-        self._random = np.random.default_rng(exact.settings.seed)
+        self.exact, self.device, samples = exact, exact.device, exact.panel.samples
         self._left_scale = min(63, (2**31 - 1) // (254 * samples))
-        trait = exact.projected_trait()
+        trait = exact.scores[:, 0]
         step = np.abs(trait).max() / 127
-        self._trait = self.device.upload(trait / step, np.float32)
-        whole = np.zeros(padded_depth(samples), np.int8)
-        whole[:samples] = np.clip(np.floor(trait / step + self._random.random(samples)), -127, 127)
-        self._whole = self.device.upload(whole)
-        self._describe_markers(trait / step)
-        floor, drift, typical = self._calibrate()
+        whole, random = np.zeros(padded_depth(samples), np.int8), np.random.default_rng(exact.settings.seed)
+        whole[:samples] = np.clip(np.floor(trait / step + random.random(samples)), -127, 127)
+        self._whole, self._whole_sum = self.device.upload(whole), float(whole.sum())
+        self._trait = RightFactor(self._whole[None], self.device)
+        effects = main_effects(exact)
+        self._planes = 2 if effects.called.min() == samples else 3
+        floor, drift, typical = self._margins(effects)
         logger.debug("Screen: x'Px is at least %.3f of the typical, and x's fit drifts by %.3f", floor, drift)
-        # The model's sums are `typical` times the plain ones.
-        to_units = typical / step**2
-        self._fields[[bound.EXPLAINED, bound.LOST]] *= to_units
-        self._limits = np.zeros(bound.LIMITS)
-        self._limits[[bound.SAMPLES, bound.DROPS, bound.LEFT_SCALE]] = (
-            samples,
-            exact.model.drops_missing,
-            1 / self._left_scale,
-        )
-        self._limits[[bound.TOTAL, bound.FLOOR, bound.DRIFT]] = self._total * to_units, floor, drift
-        self._limits[bound.ROUNDING] = _ROUNDING_STEPS if exact.genotypes.hard_calls else 0.1
-        # Only the exact filter decides, from whole calls on complete samples.
-        is_exact = exact.genotypes.hard_calls and (self._planes == 2 or exact.model.drops_missing)
-        self._limits[bound.MAX_R2] = exact.settings.max_pair_r2 * (1.01 if is_exact else 1.5) + (
-            1e-3 if is_exact else 0.05
-        )
+        to_units = typical / step**2  # the model's sums are `typical` times the plain ones
+        self._fields = self._describe(effects, to_units, np.abs(trait / step))
+        limits = self._limits = np.zeros(bound.LIMITS)
+        limits[[bound.SAMPLES, bound.DROPS]] = samples, exact.model.drops_missing
+        limits[[bound.LEFT_SCALE, bound.BEND]] = 1 / self._left_scale, exact.bend / np.sqrt(to_units)
+        limits[[bound.TOTAL, bound.FLOOR, bound.DRIFT]] = exact.total * to_units, floor, drift
+        # Only the exact filter decides, from the samples that have both calls.
+        is_exact, most_r2 = self._planes == 2 or exact.model.drops_missing, exact.settings.max_pair_r2
+        limits[bound.MAX_R2] = most_r2 * 1.01 + 1e-3 if is_exact else most_r2 * 1.5 + 0.05
 
-    def _describe_markers(self, trait: NDArray) -> None:
-        exact, xp, model = self.exact, self.device.xp, self.exact.model
-        columns = Columns(trait[:, None] ** 2, self.device, exact.genotypes.hard_calls)
-
-        def describe(block: Block, _: slice) -> tuple[NDArray, NDArray, float]:
-            sums = exact.marker_sums(block)
-            missing = block.samples - block.called
-            unseen = block.missing_times(columns)[:, 0] if block.missing_total else missing
-            fields = xp.zeros((bound.FIELDS, len(block)))
-            mean = fields[bound.MEAN] = xp.minimum(block.mean, 2 - block.mean)
-            fields[bound.SUM], fields[bound.SQUARES] = (
-                mean * block.called,
-                block.sum_of_squares + mean**2 * block.called,
-            )
-            fields[bound.MISSING], fields[bound.CENTRE] = missing, block.mean
-            explained = (sums.total - eliminate(sums, 1, xp)[0].total)[0]
-            if model.drops_missing:
-                fields[bound.LOST] = xp.maximum(model.totals[exact.trait] - sums.total[0], 0)
-            fields[bound.EXPLAINED] = explained
-            fields[bound.SLACK] = 2 * _ROUNDING_STEPS * xp.sqrt(
-                missing
-            ) + _SIGMAS / self._left_scale * xp.sqrt(xp.abs(unseen))
-            kept = sums.gram[0, 0] / xp.maximum(block.sum_of_squares, 1e-9)
-            return download(fields), download(kept), float(sums.total.max())
-
-        parts = list(
-            map_blocks(
-                describe,
-                exact.genotypes,
-                self.device,
-                label="Main effects",
-                floats_per_marker=4 * len(trait) * bool(exact.mixed),
-            )
-        )
-        self._fields, self._kept = (
-            np.hstack([part[0] for part in parts]),
-            np.concatenate([part[1] for part in parts]),
-        )
-        self._total = max(part[2] for part in parts) if exact.mixed else float(model.totals[exact.trait, 0])
-        most_missing = self._fields[bound.MISSING].max() / len(trait)
-        self._planes = 3 if most_missing else 2
-        if model.drops_missing and most_missing:
+    def _describe(self, effects: MainEffects, to_units: float, sizes: NDArray) -> NDArray[np.float32]:
+        exact, mean = self.exact, np.minimum(effects.mean, 2 - effects.mean)
+        missing, fields = len(sizes) - effects.called, np.zeros((bound.FIELDS, len(mean)), np.float32)
+        fields[bound.MEAN], fields[bound.SUM] = mean, mean * effects.called
+        fields[bound.SQUARES] = effects.spread + mean**2 * effects.called
+        fields[bound.MISSING], fields[bound.CENTRE] = missing, effects.mean
+        explained = effects.explained.clip(0)
+        if exact.model.drops_missing and missing.any():
+            fields[bound.LOST] = (exact.total - effects.total).clip(0) * to_units
             # A partner's missing calls move a marker's own fit, and the intercept's, by chance.
-            noise = _SIGMAS**2 * most_missing * self._total / model.records
-            self._fields[bound.EXPLAINED] = (
-                np.sqrt(self._fields[bound.EXPLAINED].clip(0)) + np.sqrt(noise)
-            ) ** 2
-        self._fields[bound.EXPLAINED] = self._fields[bound.EXPLAINED].clip(0)
+            noise = _SIGMAS**2 * missing.max() / len(sizes) * exact.variance
+            explained = (np.sqrt(explained) + np.sqrt(noise)) ** 2
+        fields[bound.EXPLAINED] = explained * to_units
+        unseen = np.append(0, np.cumsum(np.sort(sizes)[::-1] ** 2))[missing.astype(np.intp)]  # at most
+        fields[bound.SLACK] = 2 * bound.ROUNDING_STEPS * np.sqrt(missing)
+        fields[bound.SLACK] += _SIGMAS / self._left_scale * np.sqrt(unseen)
+        return fields
 
-    def _calibrate(self) -> tuple[float, float, float]:
-        """How far the model's sums stray from the plain ones: on random pairs, and on those likeliest to."""
-        exact, model, count = self.exact, self.exact.model, self._fields.shape[1]
-        if model.is_plain and model.rank == 1 and exact.mixed is None:
+    def _margins(self, effects: MainEffects) -> tuple[float, float, float]:
+        """How far the model's sums stray from the plain ones that the screen sees."""
+        exact, model, device, found = self.exact, self.exact.model, self.device, [np.empty((4, 0))]
+        if model.is_plain and model.rank == 1 and not exact.has_random_effects:
             return 1.0, 0.0, 1.0
-        spread = self._fields[bound.SQUARES] - self._fields[bound.MEAN] * self._fields[bound.SUM]
-        varying = np.flatnonzero(spread > 1e-9)
-        if len(varying) < 2:
-            return 0.0, 1.0, 1.0
-        size = min(_CALIBRATION_PAIRS, count * count // 8 + 16) // 4
-        odd = [varying[np.argsort(key[varying])[: max(30, count // 100)]] for key in (self._kept, spread)]
-        draws = [self._random.choice(pool, (2, size)) for pool in (varying, *odd)]
-        near = self._random.integers(len(varying), size=size)
-        draws.append(varying[[near, (near + self._random.integers(1, 30, size)) % len(varying)]])
-        first, second = np.hstack(draws)
-        found = []
-        for at in range(0, len(first), exact.batch):
-            sums, moments = exact.describe(first[at : at + exact.batch], second[at : at + exact.batch])
-            rest = eliminate(sums, 2, self.device.xp)[0].gram[0, 0]
-            found.append(
-                [download(each) for each in (sums.gram[2, 2], rest, moments[8], *bound.product_fit(moments))]
+        for _, pairs in exact.batches(trial_pairs(exact, effects), exact.dense_floats):
+            sums, ((a, b, x), absent) = exact.sums(pairs)[0], exact.factors(pairs)
+            samples = device.xp.full(len(a), float(a.shape[1])) - (
+                0 if absent is None else absent.sum(axis=1)
             )
-        whole, rest, plain, fit, r2 = np.hstack(found)
-        usable = (plain - fit > 1e-3 * plain + 1e-9) & (r2 <= min(exact.settings.max_pair_r2, 0.99))
-        if usable.sum() < 10:
+            products = [row_dots(*two, device) for two in ((a, a), (b, b), (a, b), (a, x), (b, x), (x, x))]
+            fit, _ = bound.product_fit((samples, a.sum(axis=1), b.sum(axis=1), *products))
+            rest = eliminate(sums, 2, device.xp)[0].gram[0, 0]
+            found.append(np.stack([download(each) for each in (sums.gram[2, 2], rest, products[-1], fit)]))
+        trials = np.hstack(found).clip(0)
+        whole, rest, plain, fit = trials[:, trials[2] - trials[3] > 1e-3 * trials[2] + 1e-9]
+        if len(whole) < FEWEST_TRIALS:
             return 0.0, 1.0, 1.0
-        whole, rest, plain, fit = (each[usable] for each in (whole, rest.clip(0), plain, fit.clip(0)))
         ratios = rest / (plain - fit)
         typical = float(np.median(ratios))
         drift = (np.sqrt((whole - rest).clip(0) / typical) - np.sqrt(fit)) / np.sqrt(plain)
-        return float(ratios.min() / typical) ** 1.25 * 0.98, 1.25 * max(float(drift.max()), 0.0), typical
+        return (
+            float(ratios.min() / typical) ** WIDENING * 0.98,
+            WIDENING * max(float(drift.max()), 0),
+            typical,
+        )
 
-    def side(self, block: Block, markers: NDArray[np.intp], weighted: bool) -> Side:
-        """The markers a are `weighted` by the trait, and serve for many blocks of markers b."""
-        xp, size = self.device.xp, len(markers) + -len(markers) % MARKER_STEP
-        fields = np.zeros((bound.FIELDS, size), np.float32)
-        fields[:, : len(markers)] = self._fields[:, markers]
-        fields = self.device.upload(fields)
-        if not isinstance(block, CallBlock):
-            return Side(markers, fields[:, : len(markers)], block.dense().astype(np.float32), ~block.absent())
+    def side(self, markers: NDArray[np.intp], first: bool) -> Side:
+        """The first markers are weighted by the trait."""
+        xp, size, block = self.device.xp, _padded(markers), self.exact.panel.block(markers).hard_calls()
+        fields = self.device.upload(np.pad(self._fields[:, markers], ((0, 0), (0, size - len(markers)))))
         # The markers a count from -1 to 1; b from 0 to twice a scale, so that a missing call's mean fits too.
-        scale = 1 if weighted else self._left_scale
-        factor = block.decode(Coding(int(weighted), scale, 2 * scale), rows=size)
-        if weighted:
+        scale = 1 if first else self._left_scale
+        factor = block.decode(Coding(int(first), scale, 2 * scale), rows=size)
+        if first:
             factor -= np.int8(1)
             factor *= self._whole
         if block.missing_total:
-            filled = (
-                (block.mean - 1)[:, None].astype(np.float32) * self._whole
-                if weighted
-                else scale * block.mean[:, None]
-            )
+            mean = block.mean[:, None].astype(np.float32)
+            filled = (mean - 1) * self._whole if first else scale * mean
             factor[: len(block)] += block.decode(IS_MISSING) * xp.rint(filled).astype(np.int8)
-        planes = bit_planes(block, self._planes, size, across_lanes=weighted)
-        if not weighted:
-            fields[bound.WEIGHTED] = (
-                RightFactor(self._whole[None], self.device).products(factor)[:, 0] / scale
-            )
-            return Side(markers, fields, factor, planes)
+        planes = bit_planes([block], self._planes, size, first, flipped=block.mean > 1)
+        if not first:
+            fields[bound.WEIGHTED] = self._trait.products(factor)[:, 0] / scale
+            return Side(fields, factor, planes)
         right = RightFactor(factor, self.device)
         sums = right.products(xp.ones((1, factor.shape[1]), np.int8))[0]
         fields[bound.CENTRE] -= 1
-        fields[bound.WEIGHTED] = sums - fields[bound.CENTRE].astype(float) * self._whole.sum()
-        return Side(markers, fields, right, planes)
+        fields[bound.WEIGHTED] = sums - fields[bound.CENTRE].astype(float) * self._whole_sum
+        return Side(fields, right, planes)
 
-    def survivors(self, a: Side, b: Side, least_tail: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The pairs, as markers of `a` and of `b`, that might reach -log10 p = `least_tail`."""
-        limits, model, xp = self._limits.copy(), self.exact.model, self.device.xp
-        limits[bound.SHARE] = least_share(least_tail, 1, max(1, model.records - model.rank - 2))
-        if isinstance(a.factor, RightFactor):
-            weighted = a.factor.products(b.factor, trim=False)
-            passed = screen_tile(a.planes, b.planes, weighted, a.fields, b.fields, limits, self.device)
-        else:
-            passed = self._screen_floats(a, b, [float(limit) for limit in limits])
-        rows, columns = np.divmod(download(xp.flatnonzero(passed)), passed.shape[1])
-        real = (rows < len(b.markers)) & (columns < len(a.markers))
-        return a.markers[columns[real]], b.markers[rows[real]]
+    def survivors(self, a: Side, b: Side, least_tail: float) -> tuple[NDArray, NDArray]:
+        limits = self._limits.copy()
+        limits[bound.SHARE] = self.exact.least_share(least_tail, 1)
+        return screen_tile(a, b, limits, self.device)
 
-    def _screen_floats(self, a: Side, b: Side, limits: list[float]) -> Any:
-        left, right = ([side.planes.astype(np.float32), side.factor, side.factor**2] for side in (a, b))
-        moments = [right[j] @ left[i].T for i, j in ((1, 1), (2, 1), (1, 2), (2, 2))]
-        if limits[bound.DROPS] and self._planes == 3:
-            margins = [right[j] @ left[i].T for i, j in ((0, 0), (1, 0), (0, 1), (2, 0), (0, 2))]
-        else:
-            margins = [
-                self.device.xp.full(1, limits[bound.SAMPLES], np.float32),
-                0.0,
-                0.0,
-                left[2].sum(axis=1),
-                right[2].sum(axis=1)[:, None],
-            ]
-        product = b.factor @ (a.factor * self._trait).T
-        return bound.may_be_reported(product, (*margins, *moments), a.fields, b.fields[:, :, None], limits)
+
+class CaseControlScreen:
+    """For the genotypic test of a binary trait with nothing else in the model: the counts alone bound it."""
+
+    def __init__(self, exact: ExactPairs) -> None:
+        self.device, cases, genotypes = exact.device, exact.cases, exact.genotypes
+        self._groups = [Panel(genotypes.subset(samples=each), self.device) for each in (cases, ~cases)]
+        step, count = max(1, (1 << 26) // len(cases)), genotypes.shape[0]
+        blocks = (exact.panel.block(np.arange(at, min(at + step, count))) for at in range(0, count, step))
+        self._planes = 3 if any(block.missing_total for block in blocks) else 2
+        self._limits = np.zeros(bound.LIMITS)
+        self._limits[[bound.CASES, bound.CONTROLS]] = cases.sum(), (~cases).sum()
+        self._limits[bound.LEAST_CELL] = max(np.ceil(exact.least_cell), 1) - 0.5
+
+    def side(self, markers: NDArray[np.intp], first: bool) -> Side:
+        size, blocks = _padded(markers), [group.block(markers).hard_calls() for group in self._groups]
+        fields, genotypes = np.zeros((bound.FIELDS, size), np.float32), []
+        for start, block in zip((bound.IN_CASES, bound.IN_CONTROLS), blocks, strict=True):
+            missing, one, two = download(block.counts).T
+            fields[start : start + 3, : len(markers)] = one, two, missing
+            genotypes.append(np.stack([block.samples - missing - one - two, one, two]))
+        # Any odds would do. One more sample in each genotype keeps these finite.
+        cases, controls = self._limits[[bound.CASES, bound.CONTROLS]] / sum(each.samples for each in blocks)
+        odds = (genotypes[0] + cases) / (genotypes[1] + controls)
+        fields[bound.ODDS :] = 1
+        fields[bound.ODDS :, : len(markers)] = odds
+        fields[bound.ODDS :] *= np.sqrt(controls / cases)
+        return Side(self.device.upload(fields), None, bit_planes(blocks, self._planes, size, first))
+
+    def survivors(self, a: Side, b: Side, least_tail: float) -> tuple[NDArray, NDArray]:
+        limits = self._limits.copy()
+        limits[[bound.AT_FOUR_DF, bound.AT_ONE_DF]] = 0.999 * chdtri([4, 1], max(10.0**-least_tail, 1e-300))
+        return screen_tile(a, b, limits, self.device)

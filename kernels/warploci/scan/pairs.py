@@ -1,7 +1,8 @@
-"""All pairs of markers: screened in tiles by matrix products, then tested exactly."""
+"""Pairs of markers: screened in tiles by matrix products, then tested exactly."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,61 +11,141 @@ from warploci.device.pipeline import map_batches
 from warploci.device.select import Device
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
-from warploci.genotypes.blocks import read_block
 from warploci.scan.null_models import NullModel, null_models
-from warploci.scan.pair_exact import ExactPairs
+from warploci.scan.pair_calls import Panel
+from warploci.scan.pair_exact import ExactPairs, no_rows
+from warploci.scan.pair_floats import FloatScreen
 from warploci.scan.pair_kernels import MARKER_STEP
-from warploci.scan.pair_screen import PairScreen
+from warploci.scan.pair_screen import CaseControlScreen, ProductScreen, Screen
+from warploci.scan.pair_store import WHOLE, Progress, Share, best_pairs
+from warploci.scan.pair_tiles import PairSet
 from warploci.scan.records import TraitGroup
 from warploci.scan.results import BestRows
 from warploci.scan.settings import ScanSettings
 
 logger = logging.getLogger(__name__)
 
-_TILES_A_BATCH = 16  # that share their markers a
+_LEAST_UNSCREENED_P = 0.1  # where most pairs are wanted anyway, a screen saves nothing
 
 
-def _tile_size(genotypes: Genotypes, device: Device) -> int:
-    """Markers along a side: many enough that products outweigh preparing them, few enough for memory."""
-    most_calls, most_steps = (1 << 29, 24) if device.is_gpu else (1 << 25, 4)
-    if not genotypes.hard_calls:
+def _screen_type(exact: ExactPairs) -> type[CaseControlScreen | ProductScreen | FloatScreen] | None:
+    if exact.settings.report_p >= _LEAST_UNSCREENED_P:
+        return None
+    if exact.is_genotypic:
+        return FloatScreen if exact.cases is None else CaseControlScreen
+    return ProductScreen if exact.genotypes.hard_calls and exact.width == 1 else FloatScreen
+
+
+def _sizes(exact: ExactPairs, pairs: PairSet) -> tuple[int, int]:
+    """Markers along a tile, which is one product; and along a patch, whose tiles share prepared markers."""
+    is_gpu, samples = exact.device.is_gpu, exact.panel.samples
+    most_calls, most_steps = (1 << 29, 24) if is_gpu else (1 << 25, 4)
+    if _screen_type(exact) in (None, FloatScreen):
         most_calls, most_steps = most_calls // 16, most_steps // 4
-    return MARKER_STEP * int(np.clip(most_calls // (MARKER_STEP * genotypes.shape[1]), 1, most_steps))
+    tile = MARKER_STEP * int(np.clip(most_calls // (MARKER_STEP * samples), 1, most_steps))
+    most_tiles = min(2 * most_calls // (tile * samples), 16) if _screen_type(exact) else 1
+    # Enough patches for all threads to have work.
+    return tile, tile * max(1, min(most_tiles, int(np.sqrt(pairs.count / (8 if is_gpu else 64))) // tile))
 
 
-def _all_pairs(first: NDArray, second: NDArray) -> tuple[NDArray, NDArray]:
-    return np.tile(first, len(second)), np.repeat(second, len(first))
+class _PatchScan:
+    def __init__(self, exact: ExactPairs, pairs: PairSet, tile: int, best: BestRows) -> None:
+        self.exact, self.order, self.tile, self.best, kind = (
+            exact,
+            pairs.order,
+            tile,
+            best,
+            _screen_type(exact),
+        )
+        self.screen: Screen | None = kind(exact) if kind else None
+
+    def _candidates(self, rows: range, columns: range, found: BestRows) -> Iterator[NDArray[np.intp]]:
+        """Tile by tile, as places in the order."""
+        screen, tile = self.screen, self.tile
+        firsts, seconds = (
+            [np.array(each[at : at + tile]) for at in range(0, len(each), tile)] for each in (rows, columns)
+        )
+        sides = [screen.side(self.order[first], True) for first in firsts] if screen else []
+        for second in seconds:
+            other = screen and screen.side(self.order[second], False)
+            for n, first in enumerate(firsts):
+                if first[0] >= second[-1]:
+                    break
+                if screen and other:
+                    i, j = screen.survivors(sides[n], other, max(self.best.least_tail, found.least_tail))
+                else:
+                    i, j = np.indices((len(first), len(second))).reshape(2, -1)
+                i, j = first[0] + i, second[0] + j
+                yield np.stack([i, j])[:, (i < j) & (i <= first[-1]) & (j <= second[-1])]
+
+    def __call__(self, patch: tuple[range, range]) -> tuple[BestRows, int]:
+        """The patch's best rows, and how many pairs passed the screen."""
+        found, waiting, survivors = best_pairs(self.exact.settings), [np.empty((2, 0), np.intp)], 0
+
+        def test_waiting() -> None:
+            markers = np.sort(self.order[np.hstack(waiting)], axis=0)
+            found.add(self.exact.test(markers, max(self.best.least_tail, found.least_tail)))
+            del waiting[1:]
+
+        for places in self._candidates(*patch, found):
+            waiting.append(places)
+            survivors += places.shape[1]
+            if sum(each.shape[1] for each in waiting) >= 1 << 17:
+                test_waiting()
+        test_waiting()
+        found.rows()  # sorts them here, in the worker
+        return found, survivors
 
 
-def _scan_trait(exact: ExactPairs) -> BestRows:
-    genotypes, device, settings = exact.genotypes, exact.device, exact.settings
-    count, size = genotypes.shape[0], _tile_size(genotypes, device)
-    best = BestRows(settings.report_p, settings.max_rows, ("marker1", "marker2"))
-    best.tests = count * (count - 1) // 2
-    # Where most pairs are wanted anyway, a screen saves nothing.
-    screen = PairScreen(exact) if settings.report_p < 0.1 else None
-    blocks = [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
-
-    def scan_tiles(batch: tuple[int, int]) -> int:
-        first, survivors = blocks[batch[0]], 0
-        side = screen and screen.side(read_block(genotypes, first, device), first, weighted=True)
-        for second in blocks[batch[1] : batch[1] + _TILES_A_BATCH]:
-            if screen and side:
-                other = screen.side(read_block(genotypes, second, device), second, weighted=False)
-                a, b = screen.survivors(side, other, best.least_tail)
-            else:
-                a, b = _all_pairs(first, second)
-            best.add(exact.test(a[a < b], b[a < b], best.least_tail))
-            survivors += int(np.count_nonzero(a < b))
-        return survivors
-
-    batches = [
-        (row, start) for row in range(len(blocks)) for start in range(row, len(blocks), _TILES_A_BATCH)
-    ]
-    workers = min(device.threads, 4) if device.is_gpu else None
-    survivors = sum(map_batches(scan_tiles, batches, device, label="Pairs", workers=workers))
-    logger.debug("%d of %d pairs were tested exactly", survivors, best.tests)
+def _scan_trait(exact: ExactPairs, name: str, pairs: PairSet, share: Share) -> BestRows:
+    device, best, (tile, size) = exact.device, best_pairs(exact.settings), _sizes(exact, pairs)
+    best.add(no_rows(), pairs.count)
+    progress, survivors = Progress(best, name, size, share), 0
+    with progress.saved():
+        if left := pairs.patch_count(progress.size) - progress.done:
+            for found, passed in map_batches(
+                _PatchScan(exact, pairs, tile, best),
+                islice(pairs.patches(progress.size), progress.done, None),
+                device,
+                label="Pairs",
+                workers=min(device.threads, 4) if device.is_gpu else None,
+                total=left,
+            ):
+                progress.add(found)
+                survivors += passed
+    logger.debug("%s: %d of %d pairs passed the screen", name, survivors, pairs.count)
     return best
+
+
+def _pair_set(tested: Genotypes, pair_with: Collection[str] | None, settings: ScanSettings) -> PairSet:
+    chosen = np.ones(tested.shape[0], bool)
+    if len(chosen) < 2:
+        raise InputError(tested.source, "only one marker is left to test", "A scan of pairs needs two.")
+    if settings.pair_test == "genotypic" and tested.are_measurements:
+        raise InputError(tested.source, "measurements have no genotypes to test", "Use `pair_test: product`.")
+    if pair_with is not None:
+        listed = tested.named(pair_with, "The list `pair_with`")
+        chosen = np.isin(tested.rows, listed.rows)
+    return PairSet.holding(chosen)
+
+
+def _quantitative(
+    tested: Genotypes, nulls: Iterable[NullModel], settings: ScanSettings
+) -> Iterator[ExactPairs]:
+    for _, model, mixed in nulls:
+        panel = Panel(tested.subset(samples=model.group.samples), model.device)
+        yield from (ExactPairs(panel, model, mixed, n, settings) for n in range(len(model.group.traits)))
+
+
+def _binary(
+    tested: Genotypes, background: Genotypes, groups: list[TraitGroup], settings: ScanSettings, device: Device
+) -> Iterator[ExactPairs]:
+    if groups:
+        from warploci.scan.binary.null import logistic_nulls
+        from warploci.scan.pair_logistic import LogisticPairs
+
+        for _, null in logistic_nulls(tested, background, groups, settings, device, for_pairs=True):
+            yield LogisticPairs(Panel(tested.subset(samples=null.group.samples), device), null, settings)
 
 
 def scan_pairs(
@@ -75,15 +156,23 @@ def scan_pairs(
     device: Device,
     *,
     nulls: Iterable[NullModel] | None = None,
+    pair_with: Collection[str] | None = None,
+    share: Share = WHOLE,
 ) -> Iterator[tuple[str, BestRows]]:
-    """Yield each trait with its best pairs, as indexes into `tested`.
+    """Yield each trait with its best pairs, as indexes into `tested`. `nulls` are fitted unless given.
 
     Relatedness comes from all chromosomes: the two main effects are fitted, and the product is not in it.
-    `nulls` stand in for the groups' own null models, as for the permutations in scan/findings.
     """
-    if tested.shape[0] < 2:
-        raise InputError(tested.source, "only one marker is left to test", "A scan of pairs needs two.")
-    for _, model, mixed in nulls or null_models(tested, background, groups, settings, device, for_pairs=True):
-        genotypes = tested.subset(samples=model.group.samples)
-        for trait, name in enumerate(model.group.traits):
-            yield name, _scan_trait(ExactPairs(genotypes, model, mixed, trait, settings))
+    pairs = _pair_set(tested, pair_with, settings).shard(share.shard, share.shards)
+    if settings.pair_test == "genotypic" and groups[0].environment is not None:
+        raise InputError(
+            "The scan", "a pair by environment has no genotypic test", "Use `pair_test: product`."
+        )
+    quantitative, binary = ([group for group in groups if group.is_binary == kind] for kind in (False, True))
+    if nulls is None:
+        nulls = null_models(tested, background, quantitative, settings, device, for_pairs=True)
+    for exact in chain(
+        _quantitative(tested, nulls, settings), _binary(tested, background, binary, settings, device)
+    ):
+        name = exact.model.group.traits[exact.trait]
+        yield name, _scan_trait(exact, name, pairs, share)

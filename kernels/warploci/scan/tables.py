@@ -46,7 +46,7 @@ class Tables:
         return table | {
             "p_value": probabilities(rows[TAIL]),
             TAIL: rows[TAIL],
-            "n": rows["n"].astype(np.int64),
+            **{name: rows[name].astype(np.int64) for name in ("n", "df")},
         }
 
     def of_hits(self, test: str, traits: list[str], rows: Rows, tests_made: int) -> pa.Table:

@@ -1,0 +1,113 @@
+"""The genotypes of scattered pairs of markers, their 3 x 3 tables, and the filters on those."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warploci.device.cuda import CudaKernel, blocks_for
+from warploci.device.jit import kernel
+from warploci.device.lanes import popcount
+from warploci.device.pipeline import map_batches
+from warploci.device.select import Device, download
+from warploci.formats.genotypes import Genotypes
+from warploci.formats.packing import padded_width
+from warploci.genotypes.blocks import Block, CallBlock, DosageBlock, read_block
+from warploci.genotypes.packed import LOW_BITS, call_masks
+
+_MOST_HOST_BYTES, _READ_BYTES = 1 << 30, 1 << 25
+# The copies of each marker in the nine cells of a table.
+COPIES_A, COPIES_B = (each.astype(float) for each in np.divmod(np.arange(9), 3))
+
+COUNT_CELLS = CudaKernel(__file__, "pair_calls.cu", "count_cells", cells=[call_masks])
+
+
+class Panel:
+    """Genotypes that are asked for many times and in any order. They stay on the device if they fit."""
+
+    def __init__(self, genotypes: Genotypes, device: Device) -> None:
+        self.genotypes, self.device, (count, self.samples) = genotypes, device, genotypes.shape
+        width, dtype = (padded_width(self.samples), "u1") if genotypes.hard_calls else (self.samples, "f4")
+        row_bytes, self._stored = width * np.dtype(dtype).itemsize, None
+        if count * row_bytes <= (device.free_bytes() // 4 if device.is_gpu else _MOST_HOST_BYTES):
+            stored, step = device.xp.empty((count, width), dtype), max(1, _READ_BYTES // row_bytes)
+
+            def load(start: int) -> None:
+                stored[start : start + step] = device.upload(genotypes.read(slice(start, start + step)))
+
+            list(map_batches(load, range(0, count, step), device, label="Reading"))
+            self._stored = stored
+
+    def block(self, markers: NDArray[np.intp]) -> Block:
+        if self._stored is None:
+            return read_block(self.genotypes, markers, self.device)
+        rows = self._stored[self.device.upload(markers)]
+        if self.genotypes.hard_calls:
+            return CallBlock(rows, self.samples, self.device)
+        return DosageBlock(rows, self.device)
+
+
+def sample_mask(chosen: NDArray[np.bool_], device: Device) -> Any:
+    """The lower bit of each chosen sample's call, in a padded row."""
+    bits = np.zeros((4 * padded_width(len(chosen)), 2), np.uint8)
+    bits[: len(chosen), 0] = chosen
+    return device.upload(np.packbits(bits, bitorder="little"))
+
+
+@kernel(_nrt=False)
+def _count_cells(words: NDArray, index: NDArray, mask: NDArray, tables: NDArray) -> None:
+    for pair in range(len(tables)):
+        first, second, table = words[index[0, pair]], words[index[1, pair]], tables[pair]
+        for at in range(len(mask)):
+            a, b = call_masks(first[at], LOW_BITS), call_masks(second[at], LOW_BITS)
+            rows = (mask[at] & ~(a[0] | a[1] | a[2]), mask[at] & a[1], mask[at] & a[2])
+            columns = (~(b[0] | b[1] | b[2]), b[1], b[2])
+            for n in range(9):
+                table[n] += popcount(rows[n // 3] & columns[n % 3])
+
+
+class Pairs:
+    """Some pairs: a `block` of their distinct markers, and the `index` of each pair's two in it."""
+
+    def __init__(self, panel: Panel, markers: NDArray[np.intp]) -> None:
+        distinct, index = np.unique(markers, return_inverse=True)
+        self.device, self.block = panel.device, panel.block(distinct)
+        self.index = self.device.upload(index.reshape(2, -1), np.int64)
+
+    def __len__(self) -> int:
+        return int(self.index.shape[1])
+
+    @cached_property
+    def calls(self) -> CallBlock:
+        return self.block.hard_calls()
+
+    def tables(self, mask: Any) -> Any:
+        """The samples of `mask` in each cell, shape (pairs, 9). Dosages count as the nearest calls."""
+        packed, tables = self.calls.packed, self.device.xp.zeros((len(self), 9), np.int64)
+        if self.device.is_gpu:
+            words, mask = packed.view(np.uint32), mask.view(np.uint32)
+            COUNT_CELLS.launch(
+                blocks_for(len(self), 8), 256, words, self.index, len(self), mask, len(mask), tables
+            )
+        else:
+            _count_cells(packed.view(np.uint64), self.index, mask.view(np.uint64), tables.view(np.uint64))
+        return tables.astype(np.float64)
+
+
+def describe_tables(tables: Any, least_cell: float, device: Device) -> tuple[NDArray, NDArray]:
+    """The markers' r^2, and the share of the product's information that comes from small cells."""
+    xp, counts = device.xp, device.xp.ascontiguousarray(tables.T)
+    root = xp.sqrt(counts)
+
+    def dot(u: Any, v: Any) -> Any:
+        return (u * v).sum(axis=0)
+
+    def without(u: Any, v: Any) -> Any:
+        return u - v * (dot(u, v) / xp.maximum(dot(v, v), 1e-9))
+
+    values = device.upload(np.stack([COPIES_A, COPIES_B, COPIES_A * COPIES_B])[:, :, None])
+    a, b, x = (without(each * root, root) for each in values)
+    r2 = dot(a, b) ** 2 / xp.maximum(dot(a, a) * dot(b, b), 1e-9)
+    x = without(without(x, a), without(b, a))
+    return download(r2), download(dot(x * (counts < least_cell), x) / xp.maximum(dot(x, x), 1e-9))
