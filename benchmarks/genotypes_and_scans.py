@@ -20,7 +20,7 @@ import pandas as pd
 
 from warploci.formats.cohort import save_cohort
 from warploci.formats.plink import read_plink, write_plink
-from warploci.simulate.cohort import simulate_families, simulate_unrelated
+from warploci.simulate.cohort import polygenic_values, simulate_families, simulate_unrelated
 
 COVARIATES = [f"c{n}" for n in range(10)]
 GENOTYPE_JOB = "from warploci.genotypes.stage import *; {}, **options)"
@@ -92,6 +92,7 @@ CASES = {
         GEMMA + "-gxe e.txt",
         related=True,
     ),
+    "mixed_large": Case(20_000, 20_000, scan("gwas", covariates=COVARIATES, relatedness="loco"), ""),
     "epistasis": Case(4096, 6000, scan("epistasis"), PLINK1 + "--pheno-name y0 --epistasis --epi1 1e-5"),
     "epistasis_mixed": Case(1410, 10_000, scan("epistasis", relatedness="all"), "", related=True),
 }
@@ -110,10 +111,9 @@ def simulate(folder, case):
     table = pd.DataFrame(
         np.random.default_rng(0).normal(size=(genotypes.shape[1], len(names))), columns=names
     )
-    if case.related:
-        table["y0"] += (
-            np.nansum(genotypes.subset(markers=slice(0, None, case.markers // 200)).dosages(), axis=0) / 9
-        )
+    if case.related or "loco" in case.ours:
+        causal = genotypes.subset(markers=slice(0, None, case.markers // 400)).dosages()
+        table["y0"] += polygenic_values(causal, 1, np.random.default_rng(1))[:, 0]
     table["c0"] = (table["c0"] > 0).astype(int)
     table.insert(0, "FID", genotypes.samples)
     table.insert(1, "IID", genotypes.samples)

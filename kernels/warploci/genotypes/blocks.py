@@ -54,10 +54,6 @@ class CallBlock:
     def decode(self, coding: Coding, rows: int | None = None) -> Any:
         return kernels.decode(self.packed, coding, self.device, rows)
 
-    def transposed(self, coding: Coding) -> Any:
-        """Decoded as a factor of samples by markers, both padded."""
-        return transposed(self.decode(coding, padded_depth(len(self))), self.device)
-
     def hard_calls(self) -> "CallBlock":
         return self
 
@@ -129,9 +125,18 @@ class CallBlock:
 
     def _coded_transposed_times(self, coding: Coding, values: Any, digits: int = 5) -> Any:
         xp, fixed = self.device.xp, FixedPoint(values, self.device, digits, signed=False)
-        factor = RightFactor(self.transposed(coding), self.device)
-        out = xp.empty((self.samples, values.shape[1]))
-        fixed.join(xp.ascontiguousarray(factor.products(fixed.digits, self.samples).T), out)
+        out, depth = xp.empty((self.samples, values.shape[1])), padded_depth(len(self))
+        # On the CPU, few enough samples at a time that the decoded calls stay in cache.
+        step = 4 * self.packed.shape[1] if self.device.is_gpu else 512
+        for start in range(0, self.samples, step):
+            packed, part = (
+                xp.ascontiguousarray(self.packed[:, start // 4 : (start + step) // 4]),
+                out[start : start + step],
+            )
+            factor = RightFactor(
+                transposed(kernels.decode(packed, coding, self.device, depth), self.device), self.device
+            )
+            fixed.join(xp.ascontiguousarray(factor.products(fixed.digits, len(part)).T), part)
         return out
 
 
@@ -214,7 +219,9 @@ def map_blocks(
     count, samples = genotypes.shape
     per_call = (0.5 + 2 * device.is_gpu) if genotypes.hard_calls else 32
     marker_bytes = int(per_call * samples) + 8 * floats_per_marker
-    batch_bytes = 1 << (28 if device.is_gpu else 25)
+    batch_bytes = 1 << 25
+    if device.is_gpu:  # few, large batches, as each costs the interpreter some milliseconds
+        batch_bytes, most_markers, workers = 1 << 30, 8 * most_markers, workers or min(device.threads, 8)
     size = int(np.clip(batch_bytes // max(marker_bytes, 1), 16, most_markers))
     size = size // 256 * 256 or size
     batches = [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -18,8 +18,8 @@ class StreamedRelationship:
     def __init__(self, genotypes: Genotypes, scaled: bool, device: Device, digits: int = 3) -> None:
         self._genotypes, self._scaled, self._digits, self.device = genotypes, scaled, digits, device
         count, samples = genotypes.shape
-        most_calls = (1 << 30 if device.is_gpu else 1 << 24) // (1 if genotypes.hard_calls else 16)
-        size = 256 * int(np.clip(most_calls // (256 * samples), 2, 64))
+        most_calls = (1 << 30 if device.is_gpu else 1 << 27) // (1 if genotypes.hard_calls else 32)
+        size = 256 * int(np.clip(most_calls // (256 * samples), 4 if genotypes.hard_calls else 1, 64))
         self._parts = [slice(start, min(start + size, count)) for start in range(0, count, size)]
         keeps = genotypes.hard_calls and count * samples / 4 < device.free_bytes() / (
             2 if device.is_gpu else 8

@@ -164,7 +164,9 @@ class LinearModel:
                 gram[i, :, j] = gram[j, :, i] = self._symmetric(squares, self._pairs)
         crossing = xp.hstack([factor @ self.crossing.values for factor in factors])
         lost = None if absent is None else absent.astype(np.float64) @ self._lost_columns().values
-        return self.projected_sums(gram.reshape(len(factors) * width, len(factors) * width, -1), crossing, lost)
+        return self.projected_sums(
+            gram.reshape(len(factors) * width, len(factors) * width, -1), crossing, lost
+        )
 
     def _symmetric(self, upper: Any, places: tuple[NDArray, NDArray]) -> Any:
         """From shape (problems, upper triangle) to (size, size, problems)."""

@@ -1,4 +1,4 @@
-"""Tests of one marker at a time: its additive or dominance effect, or its interaction with the environment."""
+"""Tests of one marker at a time: additive, dominance, and by environment."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator

@@ -22,13 +22,14 @@ from warploci.scan.krylov import Lanczos, conjugate_gradients, power_times
 from warploci.scan.least_squares import ALIASED, Sums
 from warploci.scan.linear import LinearModel
 from warploci.scan.relatedness import NO_FOLD
-from warploci.scan.spectral import best_log_ratio
 
 logger = logging.getLogger(__name__)
 
 _PROBES = 15
 _STEPS_FOR_EIGENVECTORS, _MOST_EIGENVECTORS, _MOST_LANCZOS_STEPS = 10, 30, 200
 _CALIBRATION_MARKERS = 24
+# Heritabilities from 0.001 to 0.98. Nearer to 1 the equations barely converge, and the tests do not change.
+_LOG_RATIOS = np.arange(-7, 4, 0.01)
 
 
 class GenomicOperator:
@@ -89,41 +90,35 @@ def _leading_eigenpairs(vectors: Any, images: Any, xp: Any) -> tuple[Any, Any]:
     return values[settled], vectors @ mixing[:, settled]
 
 
+def _criteria(lanczos: Lanczos, freedom: int) -> NDArray[np.float64]:
+    """-2 log likelihood, but for a constant. Shape (traits, `_LOG_RATIOS`)."""
+    nodes, weights = lanczos.rule()
+    scaled = nodes[:, :, None] * np.exp(_LOG_RATIOS)
+    log_determinant = np.tensordot(weights[:_PROBES], np.log1p(scaled[:_PROBES])) / weights[:_PROBES].sum()
+    return freedom * (
+        log_determinant + np.log((weights[_PROBES:, :, None] / (1 + scaled[_PROBES:])).sum(axis=1))
+    )
+
+
 def fit_spectrum(model: LinearModel, operator: GenomicOperator, random: np.random.Generator) -> Spectrum:
     device, freedom = model.device, model.records - model.rank
     probes = operator.project(device.upload(random.choice([-1.0, 1.0], (model.records, _PROBES))))
     lanczos = Lanczos(operator.times, device.xp.hstack([probes, device.upload(model.residuals)]), device)
     early = [[part[:, :_PROBES] for part in lanczos.step()] for _ in range(_STEPS_FOR_EIGENVECTORS)]
     values, vectors = _leading_eigenpairs(*map(device.xp.hstack, zip(*early, strict=True)), device.xp)
-    log_ratios = np.inf
-    for steps in range(_STEPS_FOR_EIGENVECTORS, _MOST_LANCZOS_STEPS):
-        nodes, weights = lanczos.rule()
-        shares = weights[:_PROBES].ravel() * freedom / weights[:_PROBES].sum()
-
-        def criterion(
-            ratios: NDArray,
-            trait: int,
-            nodes: NDArray = nodes,
-            weights: NDArray = weights,
-            shares: NDArray = shares,
-        ) -> NDArray:
-            total = weights[_PROBES + trait] @ (1 / (1 + np.outer(nodes[_PROBES + trait], ratios)))
-            return shares @ np.log1p(np.outer(nodes[:_PROBES], ratios)) + freedom * np.log(total)
-
-        traits = range(model.residuals.shape[1])
-        # Near a heritability of 1 the equations would barely converge, and the tests do not change.
-        previous, log_ratios = (
-            log_ratios,
-            np.array([min(best_log_ratio(criterion, trait), 4.6) for trait in traits]),
-        )
-        if (
-            np.abs(np.tanh(log_ratios / 2) - np.tanh(previous / 2)).max() < 1e-4
-            and steps > _STEPS_FOR_EIGENVECTORS
-        ):
-            break
+    criteria = [_criteria(lanczos, freedom)]
+    while len(criteria) < _MOST_LANCZOS_STEPS:
         lanczos.step()
-    logger.debug("Lanczos took %d steps, and found %d leading eigenvectors", steps, len(values))
-    return Spectrum(np.asarray(log_ratios), values, vectors)
+        criteria.append(_criteria(lanczos, freedom))
+        # Quadrature settles for small ratios first, and until then flatters the large ones.
+        settled = np.logical_and.accumulate(
+            np.abs(criteria[-1] - criteria[-2]) < 0.01 + 1e-6 * freedom, axis=1
+        )
+        best = np.where(settled, criteria[-1], np.inf).argmin(axis=1)
+        if settled[np.arange(len(best)), np.minimum(best + 20, len(_LOG_RATIOS) - 1)].all():
+            break
+    logger.debug("Lanczos took %d more steps, and found %d leading eigenvectors", len(criteria), len(values))
+    return Spectrum(_LOG_RATIOS[best], values, vectors)
 
 
 def _pivot_columns(gram: Any, sizes: Any, xp: Any) -> Iterator[Any]:
@@ -206,7 +201,7 @@ def _split(gram: Any, along: Any, spectrum: Spectrum, trait: int) -> tuple[Any, 
 def _calibration_columns(
     model: LinearModel, tested: Genotypes, folds: NDArray, random: np.random.Generator
 ) -> tuple[Any, NDArray]:
-    """Shape (kinds, markers, multipliers, records), for the more variable of some random markers; and their folds."""
+    """Shape (kinds, markers, multipliers, records), for some random markers that vary much; and their folds."""
     device, xp = model.device, model.device.xp
     count = max(4, _CALIBRATION_MARKERS // max(1, model.multipliers.shape[1] // 2))
     drawn = np.unique(random.integers(len(folds), size=2 * count))
