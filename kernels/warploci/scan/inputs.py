@@ -65,7 +65,7 @@ def load_inputs(
     pair_with = read_names(files["pair_with"]) if files.get("pair_with") else None
     inputs = Inputs(
         cohort,
-        only_listed(cohort, files.get("grm_markers")),
+        only_listed(cohort, files.get("grm_markers")).autosomal(),
         read_phenotypes(**phenotypes),
         components,
         pair_with,
