@@ -17,18 +17,40 @@ from warploci.scan.binary.fits import Regressions
 from warploci.scan.binary.null import LogisticNull
 
 _ORDER, _ORDER_WITH_COVARIATES = 10, 4  # in beta
-_STEPS = 3
-_TOLERANCE = 2e-5  # of the variance's estimated relative error
+_STEPS = 4
+_TOLERANCE = 2e-4  # of the variance's estimated relative error, which is some ten times the actual one
 _REACH = 2.0  # in log odds; the series diverges beyond pi
+_LEAST_UNEXPLAINED = 0.01  # the sums hold 24 bits, too few for a marker that the covariates nearly repeat
 
 
 class Estimates(NamedTuple):
-    """`carrier` is the squared dosage of a typical carrier: the unit of `Orthonormal.counts`."""
+    """The first step, which is the score test, where `is_scored`; and the whole fit where `is_fitted`.
 
+    `counts` are as in `Orthonormal`.
+    """
+
+    slope: Any
+    precision: Any
+    is_scored: Any
     beta: Any
     variance: Any
-    carrier: Any
-    is_accurate: Any
+    is_fitted: Any
+    counts: Any
+    records: Any
+
+
+class _Series(NamedTuple):
+    """The loss, for a dosage scaled to reach 1. The first axis runs over the markers.
+
+    `alone`[:, p - 1] multiplies beta^p / p!, and `crossed`[:, p - 1] multiplies that and delta. `pull`
+    multiplies delta, and `squares`[p] beta^p delta^2 / (2 p!). `kept` is the share of the records in use.
+    """
+
+    alone: Any
+    crossed: Any
+    pull: Any
+    squares: tuple[Any, Any, Any]
+    kept: Any
 
 
 def _loss_derivatives(null: LogisticNull) -> list[NDArray]:
@@ -69,77 +91,85 @@ class Expansion:
         return 12 * (self._rank + 4) ** 2
 
     def _power_sums(self, block: Block) -> tuple[Any, Any]:
-        """Each column's sum with its power of the dosage; and the dosage that is farthest from the mean."""
-        xp = self._device.xp
+        """Each column's sum with its power of the scaled dosage; and the scale."""
+        xp, upload = self._device.xp, self._device.upload
         if isinstance(block, CallBlock):
             dosages = xp.arange(3.0)[:, None] - block.mean
-            powers = (dosages[:, :, None] ** self._orders)[:, :, self._device.upload(self._powers)]
-            return (powers * xp.stack(block.genotypes_times(self._by_power))).sum(axis=0), abs(dosages).max(
-                axis=0
-            )
-        dosages, sums = block.dense(), xp.empty((len(block), len(self._powers)))
+            scale = abs(dosages).max(axis=0)
+            powers = ((dosages / scale)[:, :, None] ** self._orders)[:, :, upload(self._powers)]
+            return (powers * xp.stack(block.genotypes_times(self._by_power))).sum(axis=0), scale
+        scale = xp.maximum(xp.maximum(block.dense().max(axis=1), -block.dense().min(axis=1)), 1e-100)
+        dosages, sums = block.dense() / scale[:, None], xp.empty((len(block), len(self._powers)))
         raised = xp.ones_like(dosages)
         for power in range(1, _ORDER + 1):
             raised *= dosages
-            own = self._device.upload(np.flatnonzero(self._powers == power))
+            own = upload(np.flatnonzero(self._powers == power))
             sums[:, own] = raised @ self._by_power.values[:, own]
-        return sums, xp.maximum(dosages.max(axis=1), -dosages.min(axis=1))
+        return sums, scale
 
-    def estimates(self, block: Block) -> Estimates:
-        xp, rank, count = self._device.xp, self._rank, len(block)
-        sums, farthest = self._power_sums(block)
-        fourths, alone = sums[:, 0], sums[:, 1 : _ORDER + 1]
-        crossed = sums[:, _ORDER + 1 :].reshape(count, -1, rank)
-        pull, curvature, kept = 0.0, xp.eye(rank), 1.0
+    def _series(self, block: Block, sums: Any, scale: Any) -> _Series:
+        rank = self._rank
+        pull, curvature, kept = 0.0, self._device.xp.eye(rank), 1.0
         if self._drops_missing and block.missing_total:
             lost, kept = block.missing_times(self._lost), (block.called / block.samples)[:, None, None]
             pull, curvature = -lost[:, :rank], curvature - lost[:, rank:][:, self._places]
-        # The loss's quadratic term in delta has the matrix curvature + beta first + beta^2 second / 2.
-        first = block.times(self._bending)[:, self._places]
-        second = (block.sum_of_squares / block.samples)[:, None, None] * self._quartic
-        size = xp.maximum(alone[:, 1], 1e-100)
-        beta, delta, limit = xp.zeros(count), xp.zeros((count, rank)), _REACH / xp.maximum(farthest, 1e-9)
-        for _ in range(_STEPS + 1):
-            terms, scalar = beta[:, None] ** self._orders / self._factorials, beta[:, None]
-            crossed_terms = [_series(terms, crossed, order) for order in range(3)]
-            bent, twice_bent = _times(first, delta), _times(second, delta)
-            cubic = kept * (delta @ self._cubic).reshape(count, rank, rank)
-            corner = curvature + scalar[:, None] * (first + scalar[:, None] / 2 * second) + cubic / 2
-            slope = _series(terms, alone[:, :, None], 1)[:, 0]
-            slope += ((crossed_terms[1] + (bent + scalar * twice_bent) / 2) * delta).sum(axis=1)
-            own = _series(terms, alone[:, :, None], 2)[:, 0]
-            own += ((crossed_terms[2] + twice_bent / 2) * delta).sum(axis=1)
-            gradient = pull + crossed_terms[0] + _times(corner, delta)
-            border = crossed_terms[1] + bent + scalar * twice_bent
-            corner += cubic / 2 + 1e-12 * xp.eye(rank)
-            solved = xp.linalg.solve(corner, xp.stack([gradient, border], axis=2))
-            precision = xp.maximum(own - (border * solved[:, :, 1]).sum(axis=1), 1e-9 * size)
-            step = ((border * solved[:, :, 0]).sum(axis=1) - slope) / precision
-            step = xp.minimum(xp.maximum(beta + step, -limit), limit) - beta
-            shift = solved[:, :, 0] + step[:, None] * solved[:, :, 1]
-            beta, delta = beta + step, xp.clip(delta - shift, -10, 10)
-        counts, explained = (
-            size**2 / xp.maximum(fourths, 1e-200),
-            abs(1 - precision / xp.maximum(own, 1e-100)),
+        first = (block.times(self._bending) / scale[:, None])[:, self._places]
+        second = (block.sum_of_squares / scale**2 / block.samples)[:, None, None] * self._quartic
+        crossed = sums[:, _ORDER + 1 :].reshape(len(block), -1, rank)
+        return _Series(sums[:, 1 : _ORDER + 1, None], crossed, pull, (curvature, first, second), kept)
+
+    def _newton(self, series: _Series, beta: Any, delta: Any) -> tuple[Any, Any, Any, Any]:
+        """The step in beta and its precision; delta's step at a fixed beta, and how far it falls with beta."""
+        xp, (curvature, first, second), scalar = self._device.xp, series.squares, beta[:, None]
+        terms = scalar**self._orders / self._factorials
+        crossed = [_derivative(terms, series.crossed, order) for order in range(3)]
+        bent, twice_bent = _times(first, delta), _times(second, delta)
+        slope = _derivative(terms, series.alone, 1)[:, 0]
+        slope += ((crossed[1] + (bent + scalar * twice_bent) / 2) * delta).sum(axis=1)
+        own = _derivative(terms, series.alone, 2)[:, 0] + ((crossed[2] + twice_bent / 2) * delta).sum(axis=1)
+        half_cubic = series.kept / 2 * (delta @ self._cubic).reshape(first.shape)
+        corner = curvature + scalar[:, None] * (first + scalar[:, None] / 2 * second) + half_cubic
+        gradient = series.pull + crossed[0] + _times(corner, delta)
+        border = crossed[1] + bent + scalar * twice_bent
+        corner += half_cubic + 1e-9 * xp.eye(self._rank)
+        solved = xp.linalg.solve(corner, xp.stack([gradient, border], axis=2))
+        lost_slope, lost_precision = (solved * border[:, :, None]).sum(axis=1).T
+        precision = xp.maximum(own - lost_precision, 1e-9)
+        return (lost_slope - slope) / precision, precision, -solved[:, :, 0], solved[:, :, 1]
+
+    def estimates(self, block: Block) -> Estimates:
+        xp, (sums, scale) = self._device.xp, self._power_sums(block)
+        series, size = self._series(block, sums, scale), xp.maximum(sums[:, 2], 1e-9)
+        beta, delta, steps = xp.zeros(len(block)), xp.zeros((len(block), self._rank)), []
+        for _ in range(_STEPS):
+            step, precision, shift, regression = self._newton(series, beta, delta)
+            steps.append((step, precision))
+            step = xp.clip(beta + step, -_REACH, _REACH) - beta
+            shift = shift - step[:, None] * regression
+            beta, delta = beta + step, xp.clip(delta + shift, -30, 30)
+        (slope, at_null), carriers = steps[0], size**2 / xp.maximum(sums[:, 0], 1e-30)
+        is_scored = (at_null > _LEAST_UNEXPLAINED * size) & (size > 1e-3) & (block.called > 2 * self._rank)
+        # The last terms in beta stand for those left out.
+        terms = abs(beta[:, None]) ** self._orders / self._factorials
+        error = (terms[:, _ORDER - 3 : _ORDER - 1] * abs(series.alone[:, -2:, 0])).sum(axis=1)
+        error += terms[:, _ORDER_WITH_COVARIATES] * abs(series.crossed[:, -1] * regression).sum(axis=1)
+        # What is left out in delta^2 has a bound by Cauchy and Schwarz. It is met if Q delta follows g.
+        bound = xp.sqrt((delta**2).sum(axis=1) * abs(((delta @ self._spread) * delta).sum(axis=1)) / carriers)
+        correlation = xp.sqrt(4 * abs(1 - at_null / size) + 16 / block.samples) / self._rank
+        error = 5 * error / precision + bound * correlation * size / precision
+        error += abs(steps[-1][0]) + abs(shift).max(axis=1) / 10
+        is_fitted = is_scored & (error * xp.maximum(1, beta**2 * precision / 9) < _TOLERANCE)
+        records = block.called if self._drops_missing else xp.full(len(block), block.samples)
+        fit = beta / scale, 1 / (precision * scale**2), is_fitted
+        return Estimates(
+            slope / scale, at_null * scale**2, is_scored, *fit, carriers * at_null / size, records
         )
-        # What the series leaves out: its last terms in beta stand for the next, and delta's square is bounded
-        # by Cauchy and Schwarz, then scaled by how far it may correlate with the marker.
-        error = abs(terms[:, _ORDER - 3 : _ORDER - 1] * alone[:, -2:]).sum(axis=1)
-        error += abs(terms[:, _ORDER_WITH_COVARIATES - 1, None] * crossed[:, -1] * border).sum(axis=1)
-        squares = xp.sqrt((delta**2).sum(axis=1) * abs(((delta @ self._spread) * delta).sum(axis=1)))
-        error += (
-            size * squares / xp.sqrt(xp.maximum(counts, 1e-9)) * xp.sqrt(4 * explained + 16 / block.samples)
-        )
-        error = error / precision + 10 * abs(step) * farthest + abs(shift).max(axis=1)
-        accurate = (error * xp.maximum(1, beta**2 * precision / 4) < _TOLERANCE) & (abs(beta) < 0.99 * limit)
-        return Estimates(beta, 1 / precision, fourths / size, accurate & (explained < 0.9))
 
 
-def _series(terms: Any, coefficients: Any, order: int) -> Any:
-    """A derivative of the sum over p of beta^p / p! times `coefficients`[:, p - 1]."""
-    used = coefficients[:, max(order - 1, 0) :]
-    start = max(1 - order, 0)
-    return (terms[:, start : start + used.shape[1], None] * used).sum(axis=1)
+def _derivative(terms: Any, coefficients: Any, order: int) -> Any:
+    """Of the sum over p of `terms`[:, p], which are beta^p / p!, times `coefficients`[:, p - 1]."""
+    used, start = coefficients[:, max(order - 1, 0) :], max(1 - order, 0)
+    return (terms[:, None, start : start + used.shape[1]] @ used)[:, 0]
 
 
 def _times(matrices: Any, vectors: Any) -> Any:

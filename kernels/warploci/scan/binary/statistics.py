@@ -10,7 +10,7 @@ from scipy import special
 from warploci.device.select import download
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, read_block
-from warploci.scan.binary.expansion import Expansion
+from warploci.scan.binary.expansion import Estimates, Expansion
 from warploci.scan.binary.fits import Orthonormal, Regressions
 from warploci.scan.binary.null import LogisticNull
 from warploci.scan.binary.saddlepoint import saddlepoint_statistics
@@ -24,6 +24,7 @@ _SCORE, _WALD, _SADDLEPOINT, _FIRTH = range(len(METHODS))
 UNBALANCED = 0.2  # below this share of cases or of controls, Wald's tails are skewed
 _FEWEST, _FEWEST_IF_UNBALANCED = 2, 10  # of a marker's `counts`, for Wald's test
 _TAIL_P, _FAR_P = 0.0455, 1e-3  # two standard deviations; and where an effect size is worth a fit
+FEWEST_TO_EXPAND = 30_000_000  # genotypes; fewer are all fitted directly within seconds
 
 
 def _beyond(p: float, statistic: NDArray, freedom: NDArray) -> NDArray[np.bool_]:
@@ -32,6 +33,14 @@ def _beyond(p: float, statistic: NDArray, freedom: NDArray) -> NDArray[np.bool_]
 
 def _rows_of(array: Any, which: Any) -> Any:
     return None if array is None else array[which]
+
+
+def _score_rows(score: NDArray, slope: NDArray, precision: NDArray, main: NDArray, *wholes: NDArray) -> Rows:
+    """`score` and `main` are the chi-squares of the tested columns and of the dosage before them, if any."""
+    rows = dict(zip(("df", "main_df", "n"), np.array(wholes, np.int64), strict=True))
+    rows |= {"score": score, "slope": slope, "precision": precision, "main": main, "joint": main + score}
+    rows |= {"beta": slope.copy(), "standard_error": precision**-0.5, "statistic": score.copy()}
+    return rows | {"method": np.full(len(score), _SCORE)}
 
 
 class MarkerTests:
@@ -45,16 +54,21 @@ class MarkerTests:
         self._balanced = UNBALANCED <= null.group.values.mean() <= 1 - UNBALANCED
         self._fewest = _FEWEST if self._balanced else _FEWEST_IF_UNBALANCED
         self.floats_per_marker = scores.floats_per_marker(design)
-        if wald and design.width == 1 and self._regressions.pairs is not None and not null.group.has_repeats:
+        additive = wald and design.width == 1 and not null.group.has_repeats
+        if additive and self._regressions.pairs is not None and np.prod(genotypes.shape) >= FEWEST_TO_EXPAND:
             self._expansion = Expansion(null, self._regressions, genotypes.hard_calls, design.drops_missing)
             self.floats_per_marker += self._expansion.floats_per_marker()
 
     def of_block(self, block: Block, start: int) -> Rows:
         """`statistic` is a chi-square with `df` degrees of freedom, and `joint` one with `joint_df`."""
-        rows = self._score_tests(block)
+        if self._expansion is None:
+            rows = self._score_tests(block)
+            unfitted = (rows["df"] > 0) & self._wald
+        else:
+            rows, unfitted = self._expanded_tests(self._expansion.estimates(block), start)
+        separated = self._wald_tests(rows, start, unfitted)
         testable, score = rows["df"] > 0, rows["score"]
         tail, far = (_beyond(p, score, rows["df"]) for p in (_TAIL_P, _FAR_P))
-        separated = self._wald_tests(block, start, rows, testable) if self._wald else np.zeros_like(tail)
         doubtful = testable & ~((rows["method"] == _WALD) & self._balanced)
         # A strong main effect changes the weights, so the null model's no longer serve for what follows it.
         strong = _beyond(_FAR_P, rows["main"], rows["main_df"])
@@ -78,11 +92,23 @@ class MarkerTests:
         tests, xp = f_tests(sums, self._design.tested, self._device.xp), self._device.xp
         parts = tests.explained, tests.slope, tests.precision, tests.before, tests.tested, tests.tested_before
         stacked = xp.vstack([xp.broadcast_to(each, (1, len(block))) for each in (*parts, records)])
-        score, slope, precision, main, *wholes = download(stacked)
-        rows = dict(zip(("df", "main_df", "n"), np.array(wholes, np.int64), strict=True))
-        rows |= {"score": score, "slope": slope, "precision": precision, "main": main, "joint": main + score}
-        rows |= {"beta": slope.copy(), "standard_error": precision**-0.5, "statistic": score.copy()}
-        return rows | {"method": np.full(len(block), _SCORE)}
+        return _score_rows(*download(stacked))
+
+    def _expanded_tests(self, estimates: Estimates, start: int) -> tuple[Rows, NDArray[np.bool_]]:
+        """Also returns the markers that are still to be fitted."""
+        found = Estimates(*download(self._device.xp.stack([each.astype(float) for each in estimates])))
+        none, score = np.zeros_like(found.slope), found.slope**2 * found.precision
+        rows = _score_rows(score, found.slope, found.precision, none, none + 1, none, found.records)
+        if len(unscored := np.flatnonzero(found.is_scored == 0)):
+            block = read_block(self._genotypes, start + unscored, self._device)
+            for name, column in self._score_tests(block).items():
+                rows[name][unscored] = column
+        sound = found.counts >= self._fewest
+        done = np.flatnonzero(sound & (found.is_fitted > 0))
+        beta, variance = found.beta[done], found.variance[done]
+        rows["beta"][done], rows["standard_error"][done] = beta, np.sqrt(variance)
+        rows["statistic"][done], rows["method"][done] = beta**2 / variance, _WALD
+        return rows, (sound | (found.is_scored == 0)) & (rows["df"] > 0) & (rows["method"] != _WALD)
 
     def _dense(self, start: int, chosen: NDArray[np.bool_]) -> Iterator[tuple[NDArray[np.intp], Any, Any]]:
         """Some of a block's markers at a time: their places, their columns and the records present."""
@@ -95,20 +121,10 @@ class MarkerTests:
             block = read_block(self._genotypes, start + places, self._device)
             yield places, self._design.columns(block), self._design.present(block)
 
-    def _wald_tests(self, block: Block, start: int, rows: Rows, testable: NDArray) -> NDArray[np.bool_]:
-        """Returns the markers that have no finite fit."""
-        left, separated = testable.copy(), np.zeros_like(testable)
-        if self._expansion is not None:
-            found = download(
-                self._device.xp.stack([each.astype(float) for each in self._expansion.estimates(block)])
-            )
-            beta, variance, carrier, is_accurate = found
-            left &= rows["precision"] >= self._fewest * carrier
-            done = np.flatnonzero(left & (is_accurate > 0))
-            rows["beta"][done], rows["standard_error"][done] = beta[done], np.sqrt(variance[done])
-            rows["statistic"][done], rows["method"][done] = beta[done] ** 2 / variance[done], _WALD
-            left[done] = False
-        for places, columns, present in self._dense(start, left):
+    def _wald_tests(self, rows: Rows, start: int, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Fit the sound ones. Returns those that have no finite fit."""
+        separated = np.zeros_like(chosen)
+        for places, columns, present in self._dense(start, chosen):
             basis = self._regressions.orthonormal(columns, present)
             counts = download(basis.counts.min(axis=1))
             if not len(sound := np.flatnonzero((counts >= self._fewest) & np.isfinite(counts))):
