@@ -49,6 +49,19 @@ def test_the_findings_are_the_planted_effects(project):
     assert (abs(found["beta_x"] - found["beta_y"]) < 2 * found["standard_error"]).all()
 
 
+def test_the_joint_model_holds_them_and_is_drawn(project):
+    effects, planted = (
+        pd.read_table(project / name)
+        for name in ("results/scans/main/joint_effects.tsv", "resources/planted.tsv")
+    )
+    kinds = {"gwas": "additive", "gxe": "additive_x_environment", "epistasis": "epistasis"}
+    strong = effects[effects["marker1"].notna() & (effects["term_p_value"] < 1e-3)]
+    assert set(zip(strong["kind"], strong["marker1"], strict=True)) == set(
+        zip(planted["test"].map(kinds), planted["marker1"], strict=True)
+    )
+    assert len(list((project / "results/scans/main/plots").glob("*.png"))) == 7
+
+
 def test_the_residual_variance_is_near_the_truth(project):
     components = pd.read_table(project / "results/models/heritability/components.tsv", index_col="component")
     assert components.loc["genomic", "proportion"] > 0.2
@@ -64,7 +77,9 @@ def test_relatives_are_found(project):
     assert sum(len(taxa) == 8 and len({name[:3] for name in taxa}) == 1 for taxa in clades) >= 10
 
 
-AFTER_QC = {"principal_components", "kinship", "relationship_matrix", "infer_tree", "scan_hits"}
+AFTER_QC = {"principal_components", "kinship", "relationship_matrix", "infer_tree"}
+FINDINGS = {"findings_main", "plots_main"}
+AFTER_SCANS = {"scan_hits"} | FINDINGS
 SCANS = {"scan_main_gwas", "scan_main_gxe", "scan_main_epistasis"}
 
 
@@ -73,10 +88,16 @@ SCANS = {"scan_main_gwas", "scan_main_gxe", "scan_main_epistasis"}
     [
         (["device"], "auto", set()),
         (["genotypes", "components"], 3, {"principal_components"}),
-        (["scans", "main", "max_pair_r2"], 0.2, {"scan_main_epistasis", "scan_hits"}),
-        (["scans", "main", "gxe_errors"], "classical", {"scan_main_gxe", "scan_hits"}),
+        (["scans", "main", "max_pair_r2"], 0.2, {"scan_main_epistasis"} | AFTER_SCANS),
+        (["scans", "main", "gxe_errors"], "classical", {"scan_main_gxe"} | AFTER_SCANS),
+        (["scans", "main", "clump_r2"], 0.2, FINDINGS),
+        (
+            ["scans", "main", "permutations"],
+            99,
+            {rule.replace("scan", "permute") for rule in SCANS} | FINDINGS,
+        ),
         (["trees", "cohort", "generations"], 900, {"infer_tree"}),
-        (["genotypes", "min_maf"], 0.1, {"genotype_qc", "fit_model"} | AFTER_QC | SCANS),
+        (["genotypes", "min_maf"], 0.1, {"genotype_qc", "fit_model"} | AFTER_QC | SCANS | AFTER_SCANS),
     ],
 )
 def test_a_changed_setting_reruns_just_what_it_affects(project, keys, value, rules):

@@ -1,0 +1,1 @@
+"""From the hits of a scan to thresholds, loci and a joint model."""
