@@ -7,6 +7,7 @@ dependencies:
   - biopython >=1.84
   - filelock >=3.16
   - formulaic >=1.1
+  - matplotlib-base >=3.9
   - numba >=0.63
   - numpy >=2.1
   - pandas >=2.2

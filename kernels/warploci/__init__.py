@@ -26,6 +26,9 @@ _EXPORTS = {
     "phylo.likelihood": ["tree_log_likelihood"],
     "phylo.outputs": ["write_posterior"],
     "project": ["snakefile"],
+    "report.p_values": ["plot_manhattan", "plot_qq"],
+    "report.scan_plots": ["plot_scan"],
+    "scan.findings.api": ["scan_findings"],
     "scan.api": ["scan_markers"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
