@@ -60,4 +60,5 @@ def write_plink(path: StrPath, genotypes: Genotypes) -> None:
         for rows in map_batches(
             lambda start: genotypes.read(slice(start, start + 1024)), starts, device, label="Writing"
         ):
+            rows[:, file_width(samples) - 1] &= 0xFF >> 2 * (-samples % 4)  # PLINK miscounts other padding
             file.write(rows[:, : file_width(samples)].tobytes())

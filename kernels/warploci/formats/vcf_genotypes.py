@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import cyvcf2
 import numpy as np
 from numpy.typing import NDArray
+from xopen import xopen
 
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
@@ -17,6 +19,7 @@ from warploci.formats.spool import in_batches, spool
 from warploci.formats.text import CUT_SHORT, read_errors
 
 _MISSING, _PAST_PLOIDY = -1, -2  # in cyvcf2's arrays of alleles
+_SHORTCUT_BYTES = 1 << 20  # a smaller file is read before the shortcut is compiled
 _SLACK = 0.02  # a DS may be a sum of rounded probabilities
 _BGZF_END = bytes.fromhex(
     "1f8b08040000000000ff0600424302001b0003000000000000000000"
@@ -30,6 +33,15 @@ def _check_end(path: StrPath) -> None:
         file.seek(max(0, file.seek(0, os.SEEK_END) - len(_BGZF_END)))
         if is_bgzf and file.read() != _BGZF_END:
             raise EOFError("its end-of-file marker is missing")
+
+
+def _check_width(path: StrPath, samples: int) -> None:
+    """htslib ignores cells beyond the header's, which would hide a lost sample name."""
+    with read_errors(path), xopen(path, "rb", threads=0) as file:
+        cells = next((line for line in file if not line.startswith(b"#")), b"").rstrip().count(b"\t") - 8
+    if cells > samples:
+        problem = f"has calls for {cells} samples, but its header names {samples}"
+        raise InputError(path, problem, "Name every sample.", "its first record")
 
 
 def _records(path: StrPath, reader: Any) -> Iterator[Any]:
@@ -67,6 +79,8 @@ def _dosages(path: StrPath, record: Any) -> NDArray:
         return np.clip(dosages, 0, 2)
     if not has_calls:
         raise InputError(path, "has neither GT nor DS", "Give a file with genotypes.", place)
+    if alleles.max() > len(record.ALT):
+        raise InputError(path, "has a GT with an allele that ALT does not list", "Correct the record.", place)
     copies = (alleles == np.arange(1, len(record.ALT) + 1, dtype=np.int16)[:, None, None]).sum(
         axis=1, dtype=np.float32
     )
@@ -89,6 +103,13 @@ def read_vcf(path: StrPath, spool_path: StrPath) -> Genotypes:
         ) from None
     if not reader.samples:
         raise InputError(path, "has no samples", "Give a file with genotypes.")
+    if is_text := not str(path).lower().endswith(".bcf"):
+        _check_width(path, len(reader.samples))
+    if is_text and Path(path).stat().st_size >= _SHORTCUT_BYTES:
+        from warploci.formats.vcf_text import UnusualError, read_plain_vcf
+
+        with suppress(UnusualError):
+            return read_plain_vcf(path, reader.samples, spool_path)
     sites = []
 
     def rows() -> Iterator[NDArray]:

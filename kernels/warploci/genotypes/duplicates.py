@@ -17,7 +17,7 @@ from warploci.genotypes.planes import bit_planes, by_sample
 logger = logging.getLogger(__name__)
 
 _MOST_MARKERS, _FEWEST_MARKERS = 4096, 100
-_SCREEN_WORDS = 4  # of 64 markers, on which all pairs are compared
+_SCREEN_WORDS = 2  # of 64 markers, on which all pairs are compared
 _TILE = 256
 _SHARE = 0.05  # of the calls in which two random samples differ
 

@@ -29,7 +29,7 @@ _ONE_COPY_BELOW, _TWO_COPIES_ABOVE = 0.2, 0.5  # heterozygosity, relative to the
 def _males_are_haploid(
     genotypes: Genotypes, chromosome: NDArray[np.bool_], rest: NDArray, device: Device
 ) -> bool:
-    """Whether the males have under half the heterozygosity there that they have on the rest, or females do."""
+    """Whether males have under half the heterozygosity there that females have, or they on the rest."""
 
     def heterozygosity(markers: NDArray[np.bool_], sex: int) -> tuple[float, float]:
         spread = np.flatnonzero(markers)[:: int(markers.sum()) // _PROBED_MARKERS + 1]
