@@ -36,6 +36,12 @@ class Sums:
             self.freedom[which],
         )
 
+    def of_cells(self, traits: Any, problems: Any, xp: Any) -> "Sums":
+        """Some traits of some problems, as the problems of a single trait."""
+        total = self.total[traits, problems if self.total.shape[1] > 1 else xp.zeros_like(traits)]
+        chosen = replace(self, cross=self.cross[:, :1]).of_problems(problems)
+        return replace(chosen, cross=self.cross[:, traits, problems][:, None], total=total[None])
+
     def of_trait(self, trait: int) -> "Sums":
         return replace(self, cross=self.cross[:, trait : trait + 1], total=self.total[trait : trait + 1])
 
@@ -55,6 +61,14 @@ def eliminate(sums: Sums, count: int, xp: Any) -> tuple[Sums, Any]:
         gram, cross = gram[1:, 1:] - slopes * gram[0, 1:], cross[1:] - slopes * cross[0]
         log_determinant = log_determinant + xp.log(pivot)
     return Sums(gram, cross, total, sums.sizes[count:], freedom), log_determinant
+
+
+def explaining(sums: Sums, share: float, xp: Any) -> tuple[Any, Any]:
+    """The traits and problems in which all the columns together explain at least `share` of the squares."""
+    if len(sums.gram) == 1:  # the usual case, in few passes and in the order that the products were made
+        least = (share * sums.gram[0, 0])[:, None] * sums.total.T
+        return xp.nonzero(least <= sums.cross[0].T ** 2)[::-1]
+    return xp.nonzero(eliminate(sums, len(sums.gram), xp)[0].total <= (1 - share) * sums.total)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from warploci.device.select import Device, download
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
-from warploci.genotypes.blocks import Block, map_blocks
+from warploci.genotypes.blocks import Block, map_blocks, read_block
 from warploci.scan.hits import TAIL
 from warploci.scan.inputs import Inputs
-from warploci.scan.least_squares import ALIASED, Sums, Tests, f_tests
+from warploci.scan.least_squares import ALIASED, Sums, Tests, explaining, f_tests
 from warploci.scan.linear import LinearModel
 from warploci.scan.null_models import MixedModel, NullModel, null_models
 from warploci.scan.records import TraitGroup
@@ -31,6 +31,7 @@ Encoder = Callable[[Rows], Any]
 
 # Refitting raises a statistic by this factor's inverse only if the marker explains most of the trait.
 _CANDIDATE_SHARE = 0.6
+_FEW_TRAITS = 32
 
 
 def with_heterozygotes(block: Block) -> list[Any]:
@@ -71,56 +72,54 @@ class MarkerScan:
     def _scan(
         self, model: LinearModel, mixed: MixedModel | None, markers: NDArray
     ) -> Iterator[tuple[str, Any]]:
-        xp, names, width = self.device.xp, model.group.traits, model.multipliers.shape[1]
-        tested = max(1, width - 1)
+        names, width = model.group.traits, model.multipliers.shape[1]
+        genotypes = self.tested.subset(markers=markers, samples=model.group.samples)
 
         def compute(block: Block, part: slice) -> list[tuple[str, Any]]:
-            factors = with_heterozygotes(block) if self.test == "dominance" else None
-            dropped = block.absent() if factors and model.drops_missing and block.missing_total else None
-            sums, records = model.dense_sums(factors, dropped) if factors else model.marker_sums(block)
-            shared = {
-                "marker1": markers[part],
-                "n": download(records),
-                "effect_allele_frequency": download(block.mean)
-                / (np.nan if self.tested.are_measurements else 2),
-            }
-            if mixed is None:
-                return self._report(f_tests(sums, tested, xp), names, shared, model)
-            rotated = mixed.rotate(block)
-            if factors:
-                rotated = xp.stack([rotated[:, 0], factors[1] @ mixed.rotation.values], axis=1)
-            if isinstance(mixed, SpectralModel) and mixed.is_held:
-                return self._report(
-                    f_tests(mixed.at_held_ratio(sums, rotated), tested, xp), names, shared, model
-                )
-            if self.encode is None and len(sums.gram) == 1 and isinstance(mixed, SpectralModel):
-                return self._refit_candidates(mixed, sums, rotated, shared)
-            fits = (f_tests(mixed.refitted(sums, rotated, trait), tested, xp) for trait in range(len(names)))
-            return [
-                each
-                for name, fit in zip(names, fits, strict=True)
-                for each in self._report(fit, [name], shared, model)
-            ]
+            if not (model.drops_missing and block.missing_total and len(names) > _FEW_TRAITS):
+                return self._test_block(block, markers[part], model, mixed)
+            # Dropping calls needs room for every trait times every covariate, so fewer markers at a time.
+            pieces = np.array_split(np.arange(part.start, part.stop), min(model.rank, len(block)))
+            blocks = ((read_block(genotypes, piece, self.device), markers[piece]) for piece in pieces)
+            return [each for block, own in blocks for each in self._test_block(block, own, model, mixed)]
 
-        floats = (width + model.rank * model.drops_missing) * 4 * (len(names) + width + model.rank)
+        dropping = model.rank * model.drops_missing * (min(len(names), _FEW_TRAITS) + model.rank)
+        floats = 4 * (dropping + width * (2 * len(names) + width + model.rank))
         floats += 4 * len(model.group.samples) * (self.test == "dominance")
         if mixed is not None:
             floats += 3 * mixed.rotation.values.shape[1] + 30 * width**2
-            logger.debug(
-                "Null heritabilities: %s",
-                [round(mixed.heritability(n), 4) for n in range(min(len(names), 9))],
-            )
-        genotypes = self.tested.subset(markers=markers, samples=model.group.samples)
-        for encoded in map_blocks(
-            compute, genotypes, self.device, label=f"Scanning {names[0]}", floats_per_marker=floats
-        ):
+            logger.debug("%s: heritability %.4f under the null model", names[0], mixed.heritability(0))
+        label = f"Scanning {names[0]}"
+        for encoded in map_blocks(compute, genotypes, self.device, label=label, floats_per_marker=floats):
             yield from encoded
+
+    def _test_block(
+        self, block: Block, markers: NDArray, model: LinearModel, mixed: MixedModel | None
+    ) -> list[tuple[str, Any]]:
+        factors, names = with_heterozygotes(block) if self.test == "dominance" else None, model.group.traits
+        dropped = block.absent() if factors and model.drops_missing and block.missing_total else None
+        sums, records = model.dense_sums(factors, dropped) if factors else model.marker_sums(block)
+        frequency = download(block.mean) / (np.nan if self.tested.are_measurements else 2)
+        shared = {"marker1": markers, "n": download(records), "effect_allele_frequency": frequency}
+        if mixed is None:
+            return self._report(sums, names, shared, model)
+        rotated = mixed.rotate(block)
+        if factors:
+            rotated = self.device.xp.stack([rotated[:, 0], factors[1] @ mixed.rotation.values], axis=1)
+        if isinstance(mixed, SpectralModel) and mixed.is_held:
+            return self._report(mixed.at_held_ratio(sums, rotated), names, shared, model)
+        if self.encode is None and len(sums.gram) == 1 and isinstance(mixed, SpectralModel):
+            return self._refit_candidates(mixed, sums, rotated, shared)
+        encoded = []
+        for trait, name in enumerate(names):
+            encoded += self._report(mixed.refitted(sums, rotated, trait), [name], shared, model)
+        return encoded
 
     def _refit_candidates(
         self, mixed: SpectralModel, sums: Sums, rotated: Any, shared: Rows
     ) -> list[tuple[str, Any]]:
         """With thousands of traits, refit the ratio only where the null model's comes near a hit."""
-        xp, model = self.device.xp, mixed.linear
+        model = mixed.linear
         testable = sums.gram[0, 0] > ALIASED * sums.sizes[0]
         least = _CANDIDATE_SHARE * least_share(self.hits.least_tail, 1, model.records)
         near = download((mixed.scores(sums, rotated) >= least) & testable)
@@ -128,34 +127,34 @@ class MarkerScan:
             chosen = np.flatnonzero(near[trait])
             if len(chosen) or not trait:
                 index = self.device.upload(chosen if len(chosen) else [0])
-                fit = f_tests(mixed.refitted(sums.of_problems(index), rotated[index], trait), 1, xp)
+                fit = mixed.refitted(sums.of_problems(index), rotated[index], trait)
                 made = 0 if trait else int(testable.sum()) * len(near)
                 self._report(fit, [name], take(shared, download(index)), model, made)
         return []
 
     def _report(
-        self, tests: Tests, names: list[str], shared: Rows, model: LinearModel, made: int | None = None
+        self, sums: Sums, names: list[str], shared: Rows, model: LinearModel, made: int | None = None
     ) -> list[tuple[str, Any]]:
-        xp, numbers = self.device.xp, np.array([self.traits[name] for name in names])
-        made = int((tests.tested > 0).sum()) * len(names) if made is None else made
+        """Offer the hits, as the outcome of `made` tests, and encode the traits' rows."""
+        xp, tested = self.device.xp, max(1, model.multipliers.shape[1] - 1)
+        if made is None:
+            made = int((f_tests(sums.of_trait(0), tested, xp).tested > 0).sum()) * len(names)
         if self.encode is None:
-            share = least_share(self.hits.least_tail, 1, model.records)
-            chosen = xp.nonzero(tests.explained >= share / (1 - share + 1e-300) * tests.residual)
-            rows, (trait, marker) = self._finish(tests, chosen, model), map(download, chosen)
+            chosen = explaining(sums, least_share(self.hits.least_tail, 1, model.records), xp)
+            rows = take(self._finish(f_tests(sums.of_cells(*chosen, xp), tested, xp), model), 0)
+            (trait, marker), encoded = map(download, chosen), []
         else:
-            whole = self._finish(tests, None, model)
+            whole = self._finish(f_tests(sums, tested, xp), model)
             trait, marker = np.nonzero(whole[TAIL] >= self.hits.least_tail)
             rows = take(whole, (trait, marker))
-        self.hits.add(rows | {"trait": numbers[trait], "marker1": shared["marker1"][marker]}, made)
-        return (
-            []
-            if self.encode is None
-            else [(name, self.encode(shared | take(whole, n))) for n, name in enumerate(names)]
-        )
+            encoded = [(name, self.encode(shared | take(whole, n))) for n, name in enumerate(names)]
+        numbers = np.array([self.traits[names[n]] for n in trait], np.intp)
+        self.hits.add(rows | {"trait": numbers, "marker1": shared["marker1"][marker]}, made)
+        return encoded
 
-    def _finish(self, tests: Tests, chosen: Any, model: LinearModel) -> Rows:
+    def _finish(self, tests: Tests, model: LinearModel) -> Rows:
         width, unit = model.multipliers.shape[1], 1 if self.test == "dominance" else self.tested.unit
-        rows = finish(tests, chosen, self.device.xp, joint=width > 1)
+        rows = finish(tests, None, self.device.xp, joint=width > 1)
         for name in ("beta", "standard_error"):  # with several environments there is no one effect
             rows[name] = rows[name] / unit if width <= 2 else np.full_like(rows[name], np.nan)
         return rows

@@ -201,7 +201,7 @@ def _split(gram: Any, along: Any, spectrum: Spectrum, trait: int) -> tuple[Any, 
 def _calibration_columns(
     model: LinearModel, tested: Genotypes, folds: NDArray, random: np.random.Generator
 ) -> tuple[Any, NDArray]:
-    """Shape (kinds, markers, multipliers, records), for some random markers that vary much; and their folds."""
+    """Shape (kinds, markers, multipliers, records), for some variable markers; and their folds."""
     device, xp = model.device, model.device.xp
     count = max(4, _CALIBRATION_MARKERS // max(1, model.multipliers.shape[1] // 2))
     drawn = np.unique(random.integers(len(folds), size=2 * count))
