@@ -18,7 +18,9 @@ dependencies:
   - threadpoolctl >=3.5
   - pip
   - pip:
+      - bgen>=1.10
       - cyvcf2>=0.31
+      - pgenlib>=0.95
       - dendropy>=5
       - isal>=1.7
       - minibwa>=0.1.7
