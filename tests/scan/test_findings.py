@@ -220,6 +220,42 @@ def test_every_kind_of_planted_effect_is_found_in_repeated_records(device):
     assert variance.loc["residual", "variance"] == pytest.approx((0.5**2 + 1) / 2, rel=0.25)
 
 
+def test_an_environment_in_which_a_locus_does_not_vary_has_no_effect_of_it(device):
+    source, _, random = cohort(600, 1, 12)
+    site, dosages = np.repeat(list("abc"), 200), source.dosages()
+    dosages[4, site == "b"] = 0
+    y = 1.5 * dosages[4] * (site == "c") + random.normal(size=600)
+    genotypes = Genotypes.from_array(dosages, markers=source.markers)
+    records = pd.DataFrame({"id": genotypes.samples, "y": y, "site": site, "country": site == "a"})
+    found = find(
+        genotypes, records, device, tests="gxe", environment="site", covariates="country", relatedness="none"
+    )
+    rows = found.joint_effects.query("kind == 'additive_x_environment'")
+    slopes = [np.polyfit(dosages[4, site == each], y[site == each], 1)[0] for each in "ac"]
+    np.testing.assert_allclose(rows["beta_in_level"], [slopes[0], np.nan, slopes[1]], rtol=1e-6)
+    assert rows["term_df"].tolist() == [1, 1, 1]
+    assert found.joint_effects.query("variable == 'country'")["beta"].isna().all()
+
+
+@pytest.mark.parametrize("inbred", [False, True])
+def test_a_genotypic_pair_enters_whole(device, inbred):
+    source, _, random = cohort(900, 1, 12)
+    dosages = 2.0 * (source.dosages() > 0.5) if inbred else source.dosages()
+    genotypes = Genotypes.from_array(dosages, markers=source.markers)
+    y = 2.5 * (dosages[1] == 1 + inbred) * (dosages[8] == 1 + inbred) + random.normal(size=900)
+    found = find(
+        genotypes, pd.DataFrame({"id": genotypes.samples, "y": y}), device, {"permutations": 19},
+        tests="epistasis", pair_test="genotypic", relatedness="none", min_cell_count=0,
+    )  # fmt: skip
+    rows = found.joint_effects.query("kind == 'epistasis' and index1 == 1 and index2 == 8")
+    cells, *margins = (
+        pd.get_dummies(each).to_numpy(float) for each in (3 * dosages[1] + dosages[8], dosages[1], dosages[8])
+    )
+    _, p_value, freedom = sm.OLS(y, cells).fit().compare_f_test(sm.OLS(y, np.hstack(margins)[:, 1:]).fit())
+    assert len(rows) == 4
+    np.testing.assert_allclose(rows[["term_df", "term_p_value"]], [[freedom, p_value]] * 4, rtol=1e-6)
+
+
 def test_a_locus_leaves_when_later_ones_explain_it():
     random = np.random.default_rng(0)
     a, b, noise, error = random.normal(size=(4, 400))
@@ -231,6 +267,8 @@ def test_a_locus_leaves_when_later_ones_explain_it():
     assert max(terms, key=lambda term: products.tail(term, [])) == terms[0]
     chosen, was_cut = select_terms(products, dict.fromkeys(terms, 4.0), [], False, 10)
     assert (sorted(chosen), was_cut) == (terms[1:3], False)
+    others = {term: products.tail(term, [each for each in terms[:3] if each != term]) for term in terms[:3]}
+    assert products.tails(terms[:3]) == pytest.approx(others)
     assert select_terms(products, dict.fromkeys(terms, 4.0), [], False, 1) == (terms[:1], True)
 
 

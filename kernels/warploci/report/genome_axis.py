@@ -40,7 +40,7 @@ def natural_order(names: list[str]) -> list[str]:
 
 
 class GenomeAxis:
-    """`x` is each marker's place from 0 to 1, and `stretch` the number of its chromosome along the axis.
+    """`x` is each marker's place from 0 to 1, `chromosome` its index into `names`, `stretch` into `labels`.
 
     Markers with no position get a stretch of their own at the end. If none has one, all keep their order.
     """
@@ -53,6 +53,7 @@ class GenomeAxis:
         lost = ~(place >= 0) | np.asarray(found == UNPLACED, bool)[codes]
         self.has_positions = not lost.all()
         labels = ["" if name == UNPLACED else shortened(_short(name), 13) for name in names]
+        self.chromosome, self.names = stretch.copy(), labels
         if lost.any():
             rows = np.flatnonzero(lost)
             place[rows[np.argsort(stretch[rows], kind="stable")]] = np.arange(len(rows))

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps, colors
 from numpy.typing import NDArray
 
 from warploci.formats.output import StrPath
 from warploci.report.figures import BLUE, RED, TAIL_LABEL, picture
 from warploci.report.genome_axis import GenomeAxis, visible
+
+_SHADES = colors.ListedColormap(colormaps["viridis"](np.linspace(0.8, 0, 128)))  # yellow would not show
 
 
 def draw_pair_map(
@@ -33,7 +36,7 @@ def draw_pair_map(
                 places[:, ::-1].ravel(),
                 size,
                 both,
-                cmap="viridis_r",
+                cmap=_SHADES,
                 linewidths=0,
                 rasterized=True,
             )

@@ -26,12 +26,12 @@ def _diameter(share: pd.Series) -> pd.Series:
 
 def _draw_chromosomes(axes: Any, axis: GenomeAxis, markers: np.ndarray, degrees: np.ndarray) -> None:
     """An arc behind the loci of each."""
-    for stretch, own in pd.Series(degrees).groupby(axis.stretch[markers]):
+    for chromosome, own in pd.Series(degrees).groupby(axis.chromosome[markers]):
         first, last = own.min() - 150 / len(degrees), own.max() + 150 / len(degrees)
         axes.add_patch(Arc((0, 0), 2, 2, theta1=first, theta2=last, color="0.88", linewidth=5, zorder=0))
         turn = np.radians(last - 50 / len(degrees) if len(degrees) <= 20 else own.mean())
         where = 0.86 * np.cos(turn), 0.86 * np.sin(turn)
-        axes.text(*where, axis.labels[stretch], ha="center", va="center", color="0.4", fontsize=6.5)
+        axes.text(*where, axis.names[chromosome], ha="center", va="center", color="0.4", fontsize=6.5)
 
 
 def draw_network(path: StrPath, axis: GenomeAxis, effects: pd.DataFrame, title: str) -> None:
@@ -45,7 +45,7 @@ def draw_network(path: StrPath, axis: GenomeAxis, effects: pd.DataFrame, title: 
     if len(nodes) > MOST_NODES:
         title += f" (the {MOST_NODES} largest of {len(nodes)} loci)"
     nodes = nodes.nlargest(MOST_NODES, "share")
-    nodes = nodes.iloc[np.argsort(axis.x[nodes.index], kind="stable")]
+    nodes = nodes.iloc[np.lexsort([axis.x[nodes.index], axis.chromosome[nodes.index]])]
     angles = np.pi / 2 - 2 * np.pi * (np.arange(len(nodes)) + 0.5) / len(nodes)
     places = pd.DataFrame({"x": np.cos(angles), "y": np.sin(angles)}, nodes.index)
 

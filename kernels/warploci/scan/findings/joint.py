@@ -113,6 +113,11 @@ class _Estimates:
         plain = design.T @ design
         lower = cholesky_in_order(plain, plain.diagonal())
         self.usable = lower.diagonal() > 0
+        # For each of the others, the coefficients that cancel. An effect that leans on them is unknown.
+        self._aliases = np.eye(len(plain))[:, ~self.usable]
+        self._aliases[self.usable] = -np.linalg.solve(
+            lower[np.ix_(self.usable, self.usable)].T, lower[np.ix_(~self.usable, self.usable)].T
+        )
         lengths = np.sqrt(plain.diagonal()[self.usable])
         scaled, mean = design[:, self.usable] / lengths, covariance.response.mean()
         weighted = covariance.solve(np.column_stack([scaled, covariance.response - mean]))
@@ -136,7 +141,10 @@ class _Estimates:
     def contrast(self, columns: NDArray, weights: NDArray) -> tuple[float, float, float]:
         """The estimate, its standard error and -log10 p."""
         variance = weights @ self.errors[np.ix_(columns, columns)] @ weights
-        if not self.usable[columns].all() or not variance > 0:
+        leans = np.abs(weights @ self._aliases[columns]) > 1e-6 * (
+            np.abs(weights) @ np.abs(self._aliases[columns])
+        )
+        if (leans & np.isin(np.flatnonzero(~self.usable), columns)).any() or not variance > 0:
             return np.nan, np.nan, np.nan
         estimate = weights @ self.beta[columns]
         return estimate, np.sqrt(variance), self._tail(estimate**2 / variance, 1)

@@ -59,13 +59,30 @@ class Products:
         rest = lower[len(columns) :]
         return Products(self.gram - rest @ rest.T, self.sizes, self.places, freedom)
 
+    def _fit(self, terms: Sequence[Term]) -> tuple[NDArray[np.float64], float, int | None]:
+        """The Cholesky factor of the terms and the trait; and what is left of that, with its freedom."""
+        order = [*self._columns(terms), -1]
+        lower = cholesky_in_order(self.gram[np.ix_(order, order)], self.sizes[order], len(order) - 1)
+        freedom = None if self.freedom is None else self.freedom - int(np.count_nonzero(lower.diagonal()))
+        return lower, self.gram[-1, -1] - lower[-1] @ lower[-1], freedom
+
     def tail(self, term: Term, others: Iterable[Term]) -> float:
         """-log10 p for adding `term` to `others`."""
-        order, own = [*self._columns([*others, term]), -1], len(self.places[term])
-        lower = cholesky_in_order(self.gram[np.ix_(order, order)], self.sizes[order], len(order) - 1)
-        usable, scores = lower.diagonal() > 0, lower[-1] ** 2
-        freedom = None if self.freedom is None else self.freedom - usable.sum()
-        return term_tail(scores[-own:].sum(), usable[-own:].sum(), self.gram[-1, -1] - scores.sum(), freedom)
+        lower, residual, freedom = self._fit([*others, term])
+        own = slice(-len(self.places[term]), None)
+        return term_tail((lower[-1, own] ** 2).sum(), (lower.diagonal()[own] > 0).sum(), residual, freedom)
+
+    def tails(self, terms: Sequence[Term]) -> dict[Term, float]:
+        """-log10 p for each of the terms, given all the others, from one fit."""
+        lower, residual, freedom = self._fit(terms)
+        usable = np.flatnonzero(lower.diagonal())
+        inverse = np.linalg.inv(lower[np.ix_(usable, usable)])
+        owners = np.repeat(np.arange(len(terms)), [len(self.places[term]) for term in terms])[usable]
+        bases = (np.linalg.qr(inverse[:, owners == n])[0] for n in range(len(terms)))
+        return {
+            term: term_tail(((lower[-1, usable] @ basis) ** 2).sum(), basis.shape[1], residual, freedom)
+            for term, basis in zip(terms, bases, strict=True)
+        }
 
 
 def with_required(terms: Iterable[Term], genotypic: bool) -> list[Term]:
@@ -109,13 +126,10 @@ def _without_the_weak(
     products: Products, entry: Mapping[Term, float], chosen: list[Term], genotypic: bool
 ) -> list[Term]:
     while True:
-        model = with_required(chosen, genotypic)
-        required = {each for term in chosen for each in term.requires(genotypic)}
-        margins = {
-            term: products.tail(term, [each for each in model if each != term]) - entry[term]
-            for term in chosen
-            if term not in required
-        }
+        required = dict.fromkeys(each for term in chosen for each in term.requires(genotypic))
+        free = [term for term in chosen if term not in required]
+        tails = products.tails([*required, *free])
+        margins = {term: tails[term] - entry[term] for term in free}
         worst = min(margins, key=margins.__getitem__, default=None)
         if worst is None or margins[worst] > 0:
             return chosen
