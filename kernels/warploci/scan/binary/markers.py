@@ -39,13 +39,17 @@ class BinaryScan:
 
     def run(self) -> Iterator[tuple[str, Any]]:
         """Yield a trait and its next encoded rows."""
-        for model in score_models(self.tested, self.background, self.groups, self.settings, self.device):
+        models = score_models(
+            self.test, self.tested, self.background, self.groups, self.settings, self.device
+        )
+        for model in models:
             yield from self._scan(*model)
 
-    def _scan(self, markers: NDArray, null: LogisticNull, scores: Scores) -> Iterator[tuple[str, Any]]:
+    def _scan(
+        self, markers: NDArray, null: LogisticNull, design: Design, scores: Scores
+    ) -> Iterator[tuple[str, Any]]:
         device, (name,) = self.device, null.group.traits
         genotypes = self.tested.subset(markers=markers, samples=null.group.samples)
-        design = Design(self.test, null.group, self.settings.drops_missing, device)
         wald = null.components is None and (self.test != "gxe" or self.settings.gxe_errors == "classical")
         tests = MarkerTests(genotypes, null, scores, design, wald)
 

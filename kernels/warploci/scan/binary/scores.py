@@ -10,17 +10,20 @@ from scipy import sparse
 
 from warploci.device.select import Device, download
 from warploci.formats.genotypes import Genotypes
-from warploci.genotypes.blocks import Block
+from warploci.genotypes.blocks import Block, read_block
 from warploci.scan.binary.components import StreamedComponents
+from warploci.scan.binary.dispersion import Dispersion, fit_dispersion, residual_share
 from warploci.scan.binary.null import LogisticNull, logistic_nulls
 from warploci.scan.covariance import Covariance
 from warploci.scan.least_squares import Sums
 from warploci.scan.linear import LinearModel
 from warploci.scan.markers import with_heterozygotes
-from warploci.scan.matrix_free import MatrixFreeModel, matrix_free_models
+from warploci.scan.matrix_free import GenomicOperator, MatrixFreeModel, matrix_free_models
 from warploci.scan.records import TraitGroup
 from warploci.scan.relatedness import fold_numbers
 from warploci.scan.settings import ScanSettings
+
+_CALIBRATION_COLUMNS = 32
 
 
 class Design:
@@ -52,10 +55,11 @@ class Design:
 
 @dataclass(frozen=True)
 class LinearScores:
-    """With no genomic effect, or with one that needs no matrix."""
+    """With no genomic effect, or with one that needs no matrix and whose variances are times `dispersion`."""
 
     model: LinearModel
     mixed: MatrixFreeModel | None = None
+    dispersion: float = 1.0
 
     def floats_per_marker(self, design: Design) -> int:
         own = 4 * (design.width + self.model.rank * design.drops_missing) * (design.width + self.model.rank)
@@ -74,24 +78,27 @@ class LinearScores:
         rotated = self.mixed.rotate(block)
         if design.is_dominance:
             rotated = design.device.xp.stack([rotated[:, 0], factors[1] @ self.mixed.rotation.values], axis=1)
-        return self.mixed.at_null_ratio(sums, rotated, 0), records
+        sums = self.mixed.at_null_ratio(sums, rotated, 0)
+        return replace(sums, gram=self.dispersion * sums.gram), records
 
 
 class ExactScores:
     """With the whole matrix P."""
 
-    def __init__(self, null: LogisticNull, inverse: Any, device: Device) -> None:
+    def __init__(self, null: LogisticNull, inverse: Any, dispersion: Dispersion, device: Device) -> None:
+        self._dispersion = dispersion
         basis, self._residuals, self._weights = map(device.upload, (null.basis, null.residuals, null.weights))
         weighted = inverse @ basis
         self._projection = inverse - weighted @ device.xp.linalg.solve(basis.T @ weighted, weighted.T)
 
     def floats_per_marker(self, design: Design) -> int:
-        return 3 * design.width * design.records
+        return 4 * design.width * design.records
 
     def sums(self, block: Block, design: Design) -> tuple[Sums, Any]:
         xp, columns = design.device.xp, design.columns(block)
         images = (columns.reshape(-1, design.records) @ self._projection).reshape(columns.shape)
-        gram, cross = (images @ columns.transpose(0, 2, 1)).transpose(1, 2, 0), (columns @ self._residuals).T
+        partners = self._dispersion.whole * columns - images * (self._dispersion.deficit / self._weights)
+        gram, cross = (images @ partners.transpose(0, 2, 1)).transpose(1, 2, 0), (columns @ self._residuals).T
         records = xp.full(len(block), design.records)
         return Sums(gram, cross[:, None], xp.zeros((1, 1)), (columns**2 @ self._weights).T, records), records
 
@@ -111,26 +118,58 @@ def _working_model(
     return LinearModel(group, settings, hard_calls, None, device, covariance)
 
 
+def _streamed_scores(
+    null: LogisticNull,
+    components: StreamedComponents,
+    design: Design,
+    tested: Genotypes,
+    folds: tuple[NDArray, NDArray] | None,
+    settings: ScanSettings,
+) -> Iterator[tuple[NDArray[np.intp], LogisticNull, Design, Scores]]:
+    """Leaving out a chromosome is one more step of the fit, from the model that has them all."""
+    device, dispersion = design.device, fit_dispersion(null, settings.seed)
+    model, related = _working_model(null, settings, tested.hard_calls, device), components.relationship
+    ratio, factor = (model.loadings**2).sum(axis=1).mean(keepdims=True), 1.0
+    if dispersion.deficit:
+        count = max(2, _CALIBRATION_COLUMNS // design.tested)
+        drawn = np.unique(np.random.default_rng(settings.seed).integers(tested.shape[0], size=count))
+        columns = design.columns(read_block(tested, drawn, device))[:, -design.tested :]
+        columns = download(columns).reshape(-1, design.records).T
+        operator = GenomicOperator(model, related, None if folds is None else folds[1])
+        whitened = operator.project(device.upload(model.whitening @ columns))
+        solved = operator.solve(
+            whitened, ratio, None if folds is None else folds[0][drawn].repeat(design.tested)
+        )
+        share = residual_share(columns, model.whitening.T @ download(solved), null)
+        factor = dispersion.whole - dispersion.deficit * share
+    for markers, mixed in matrix_free_models(model, related, tested, folds, settings.seed, np.log(ratio)):
+        residuals = model.whitening.T @ download(mixed.projected(0))
+        own = replace(null, log_odds=null.working_response - residuals / null.weights, residuals=residuals)
+        yield markers, own, design, LinearScores(model, mixed, factor)
+
+
 def score_models(
-    tested: Genotypes, background: Genotypes, groups: list[TraitGroup], settings: ScanSettings, device: Device
-) -> Iterator[tuple[NDArray[np.intp], LogisticNull, Scores]]:
+    test: str,
+    tested: Genotypes,
+    background: Genotypes,
+    groups: list[TraitGroup],
+    settings: ScanSettings,
+    device: Device,
+) -> Iterator[tuple[NDArray[np.intp], LogisticNull, Design, Scores]]:
     """Indexes into `tested`, with their null model and what scores them."""
     for markers, null in logistic_nulls(tested, background, groups, settings, device):
-        components = null.components
-        if components is not None and components.genomic:
-            yield markers, null, ExactScores(null, components.latest_inverse, device)
-            continue
-        model = _working_model(null, settings, tested.hard_calls, device)
-        if not isinstance(components, StreamedComponents):
-            yield markers, null, LinearScores(model)
-            continue
-        # Leaving out a chromosome is one more step of the fit, from the model that has them all.
-        folds = fold_numbers(tested, background) if settings.relatedness == "loco" else None
-        log_ratio = np.log((model.loadings**2).sum(axis=1).mean(keepdims=True))
-        own = tested.subset(samples=null.group.samples)
-        for part, mixed in matrix_free_models(
-            model, components.relationship, own, folds, settings.seed, log_ratio
-        ):
-            residuals = model.whitening.T @ download(mixed.projected(0))
-            log_odds = null.working_response - residuals / null.weights
-            yield part, replace(null, log_odds=log_odds, residuals=residuals), LinearScores(model, mixed)
+        components, design = null.components, Design(test, null.group, settings.drops_missing, device)
+        if isinstance(components, StreamedComponents):
+            folds = fold_numbers(tested, background) if settings.relatedness == "loco" else None
+            own = tested.subset(samples=null.group.samples)
+            yield from _streamed_scores(null, components, design, own, folds, settings)
+        elif components is not None and components.genomic:
+            dispersion = fit_dispersion(null, settings.seed)
+            yield markers, null, design, ExactScores(null, components.latest_inverse, dispersion, device)
+        else:
+            yield (
+                markers,
+                null,
+                design,
+                LinearScores(_working_model(null, settings, tested.hard_calls, device)),
+            )

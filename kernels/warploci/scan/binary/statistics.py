@@ -53,6 +53,8 @@ class MarkerTests:
         self._regressions, self._wald, self._expansion = Regressions(null, design.device), wald, None
         self._balanced = UNBALANCED <= null.group.values.mean() <= 1 - UNBALANCED
         self._fewest = _FEWEST if self._balanced else _FEWEST_IF_UNBALANCED
+        if genotypes.are_measurements:  # one outlier would pass for a rare allele
+            self._fewest = 0
         self.floats_per_marker = scores.floats_per_marker(design)
         additive = wald and design.width == 1 and not null.group.has_repeats
         if additive and self._regressions.pairs is not None and np.prod(genotypes.shape) >= FEWEST_TO_EXPAND:
@@ -69,7 +71,9 @@ class MarkerTests:
         separated = self._wald_tests(rows, start, unfitted)
         testable, score = rows["df"] > 0, rows["score"]
         tail, far = (_beyond(p, score, rows["df"]) for p in (_TAIL_P, _FAR_P))
-        doubtful = testable & ~((rows["method"] == _WALD) & self._balanced)
+        # Near separation Wald's statistic shrinks as the effect grows (Hauck and Donner 1977, JASA 72:851).
+        shrunken = far & (rows["statistic"] < score / 2)
+        doubtful = testable & (shrunken | (rows["method"] != _WALD) | (not self._balanced))
         # A strong main effect changes the weights, so the null model's no longer serve for what follows it.
         strong = _beyond(_FAR_P, rows["main"], rows["main_df"])
         rows["refit"] = separated | strong | far
