@@ -176,7 +176,7 @@ def scan_markers(
         raise InputError("The scan", "has no genotypes", "Give some, or predictors and `relatedness='none'`.")
     inputs = Inputs(
         cohort,
-        cohort,
+        cohort.autosomal(),
         FrameRecords(records, id),
         None,
         None if pair_with is None else frozenset([pair_with] if isinstance(pair_with, str) else pair_with),
