@@ -98,11 +98,26 @@ def test_table_codings(tmp_path, rows, coding, expected, unit):
 
 
 @pytest.mark.parametrize(
+    ("text", "sex"),
+    [
+        ("m1,Sample,m2\n0,a,2\n1,b,NA\n", [0, 0]),
+        ("FID IID PAT MAT SEX PHENOTYPE m1 m2\nf a 0 0 2 -9 0 2\nf b 0 0 1 1 1 NA\n", [2, 1]),
+    ],
+)
+def test_columns_that_are_not_markers(tmp_path, text, sex):
+    (tmp_path / "g.txt").write_text(text)
+    genotypes = read_genotypes(tmp_path / "g.txt")
+    np.testing.assert_array_equal(genotypes.dosages(), [[0, 1], [2, NAN]])
+    assert (genotypes.samples.tolist(), genotypes.sex.tolist()) == (["a", "b"], sex)
+
+
+@pytest.mark.parametrize(
     ("rows", "message"),
     [
         ("a 0 2\nb -1 1", "line 3, column 'm1': '-1' is not between 0 and 2"),
         ("a 0 x\nb 1 1", "line 2, column 'm2': 'x' is not a number"),
         ("a AC AA\nb GG AA", "column 'm1': has more than two alleles"),
+        ('a 0 2\n"" 1 1', "line 3: the sample ID is empty"),
         ("a 0 2\na 1 1", "the sample 'a' is there twice"),
     ],
 )

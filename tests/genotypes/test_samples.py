@@ -196,7 +196,8 @@ import numpy as np, warploci as w
 from warploci.simulate.cohort import simulate_families
 calls = simulate_families(9, 9, 300).genotypes(0.02).dosages()
 g = w.Genotypes.from_array(np.hstack([calls, calls[:, :1]]))
-print(w.quality_control(g).samples.to_csv(), w.related_pairs(g).to_csv(), w.relationship_matrix(g, "scaled").round(9).tolist())
+print(w.quality_control(g).samples.to_csv(), w.related_pairs(g).to_csv())
+print(w.relationship_matrix(g, "scaled").round(9).tolist())
 """
     assert with_simd(name, code) == with_simd(supported()[-1], code)
 

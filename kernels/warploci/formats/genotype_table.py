@@ -3,18 +3,20 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import count
+from itertools import compress, count
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from warploci.errors import InputError, some
+from warploci.formats.chromosomes import UNKNOWN
 from warploci.formats.columns import MISSING_CODES, read_table
 from warploci.formats.genotypes import UNPLACED, Genotypes, marker_table, store_in_memory
 from warploci.formats.output import StrPath
 from warploci.formats.phenotypes import ID_COLUMNS
-from warploci.formats.tables import open_table
+from warploci.formats.plink_text import SEX_CODES
+from warploci.formats.tables import ROW_NAMES, Header, open_table
 
 logger = logging.getLogger(__name__)
 
@@ -123,20 +125,39 @@ def _read_map(path: StrPath, names: list[str], source: StrPath) -> dict[str, NDA
     }
 
 
+def _layout(header: Header) -> tuple[int, list[bool]]:
+    """The column of IDs, and which columns are markers: not the others that plink --export A writes."""
+    id_column = header.find(*ID_COLUMNS, "line") or 0
+    names = [name.upper() for name in header.names]
+    from_plink = names[:6] == ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]
+    others = {"FID", "", ROW_NAMES.upper(), *(names[:6] if from_plink else ())}
+    return id_column, [n != id_column and name not in others for n, name in enumerate(names)]
+
+
 def read_genotype_table(path: StrPath, coding: str | None = None, map: StrPath | None = None) -> Genotypes:
-    """Read a table whose first column (or IID, after FID) names the samples.
+    """Read a table whose samples are named in a column IID, sample, id or line, or else in the first.
 
     `coding` is dosage (0 to 2), inbred (0 to 1), centered (-1 to 1) or letters. By default the cells decide.
     """
     index_of: dict[str, int] = defaultdict(count().__next__)
-    samples, lines, rows = [], [], []
+    samples, lines, sex, rows = [], [], [], []
     with open_table(path, ID_COLUMNS) as (header, stream):
-        first = 2 if [name.upper() for name in header.names[:2]] == ["FID", "IID"] else 1
-        names = header.names[first:]
+        id_column, is_marker = _layout(header)
+        names = list(compress(header.names, is_marker))
+        sex_column = 4 if header.names[4:6] == ["SEX", "PHENOTYPE"] and not is_marker[4] else None
         for line, row in stream:
-            samples.append(row[first - 1])
+            if not row[id_column]:
+                raise InputError(
+                    path, "the sample ID is empty", "Fill it in, or remove the row.", f"line {line}"
+                )
+            samples.append(row[id_column])
             lines.append(line)
-            rows.append(np.array([index_of[cell] for cell in row[first:]], np.int32))
+            sex.append(UNKNOWN if sex_column is None else SEX_CODES.get(row[sex_column].lower(), UNKNOWN))
+            rows.append(np.array([index_of[cell] for cell in compress(row, is_marker)], np.int32))
+    if not names:
+        raise InputError(
+            path, "has no marker columns", "Give a row for each sample and a column for each marker."
+        )
     cells, spellings = np.stack(rows, axis=1), [spelling.upper() for spelling in index_of]
     del rows
 
@@ -157,8 +178,11 @@ def read_genotype_table(path: StrPath, coding: str | None = None, map: StrPath |
         columns, unit = columns | alleles, 1.0
     elif is_text.any():
         raise complain(
-            is_text, "is not a number", "Write NA for a missing call. Only markers may follow the ID column."
+            is_text,
+            "is not a number",
+            "Write NA for a missing call. All columns but the IDs must be markers.",
         )
     else:
         dosages, unit = _from_numbers(numbers, cells, coding, complain)
-    return Genotypes.whole(samples, marker_table(len(names), **columns), store_in_memory(dosages), path, unit)
+    table, known = marker_table(len(names), **columns), np.array(sex, np.int8) if any(sex) else None
+    return Genotypes.whole(samples, table, store_in_memory(dosages), path, unit, known)

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _MOST_SAMPLES_FOR_MATRIX = 3000
 _MOST_PASSES = 30
+_DIGITS = 4  # bytes of each float in the products, which leaves errors near 1e-8
 _TOLERANCE = 1e-7  # of a residual, relative to its eigenvalue
 
 
@@ -28,12 +29,14 @@ class PrincipalComponents:
     vectors: NDArray[np.float64]
 
 
-def relationship_times(genotypes: Genotypes, vectors: Any, scaled: bool, device: Device) -> Any:
+def relationship_times(
+    genotypes: Genotypes, vectors: Any, scaled: bool, device: Device, digits: int = 5
+) -> Any:
     """The relationship matrix times `vectors`, in one pass over the genotypes and without the matrix."""
-    columns = Columns(vectors, device, genotypes.hard_calls)
+    columns = Columns(vectors, device, genotypes.hard_calls, digits)
 
     def multiply(block: Block, _: slice) -> Any:
-        return block.transposed_times(block.times(columns) * marker_weights(block, scaled)[:, None])
+        return block.transposed_times(block.times(columns) * marker_weights(block, scaled)[:, None], digits)
 
     parts = map_blocks(
         multiply, genotypes, device, label="Relationships", floats_per_marker=genotypes.shape[1] // 16
@@ -53,24 +56,30 @@ def _from_matrix(genotypes: Genotypes, count: int, device: Device) -> tuple[Any,
 def _by_block_lanczos(genotypes: Genotypes, count: int, seed: int, device: Device) -> tuple[Any, Any]:
     xp, samples = device.xp, genotypes.shape[1]
     random = np.random.default_rng(seed)
-    basis = images = xp.zeros((samples, 0))
-    fresh = device.upload(random.standard_normal((samples, count + 14)))
-    for _ in range(min(_MOST_PASSES, samples // fresh.shape[1])):
+    width = (count + 5) // 16 * 16 + 15  # whose digits, with a column of ones, fill whole panels
+    passes = min(_MOST_PASSES, samples // width)
+    basis, images = xp.empty((2, passes * width, samples))  # a row a vector
+    projected, fresh = (
+        xp.zeros((passes * width,) * 2),
+        device.upload(random.standard_normal((width, samples))),
+    )
+    for start in range(0, passes * width, width):
+        stop = start + width
         for _ in range(2):  # once is not enough when little of a vector is new
-            fresh = xp.linalg.qr(fresh - basis @ (basis.T @ fresh))[0]
-        basis, fresh = xp.hstack([basis, fresh]), relationship_times(genotypes, fresh, True, device)
-        images = xp.hstack([images, fresh])
-        values, mixing = xp.linalg.eigh(basis.T @ images)
-        values, mixing = values[-count:], mixing[:, -count:]
-        vectors = basis @ mixing
-        errors = download(xp.linalg.norm(images @ mixing - vectors * values, axis=0) / values)
+            fresh = xp.linalg.qr((fresh - fresh @ basis[:start].T @ basis[:start]).T)[0].T
+        basis[start:stop], fresh = fresh, relationship_times(genotypes, fresh.T, True, device, _DIGITS).T
+        images[start:stop], projected[start:stop, :stop] = fresh, fresh @ basis[:stop].T
+        values, mixing = xp.linalg.eigh(projected[:stop, :stop])  # of its lower triangle
+        values, mixing = values[-count:], mixing[:, -count:].T
+        vectors = mixing @ basis[:stop]
+        errors = download(xp.linalg.norm(mixing @ images[:stop] - vectors * values[:, None], axis=1) / values)
         if errors.max() < _TOLERANCE:
             break
     else:
         logger.info(
             "%d components stand too little above the noise to be told apart exactly", (errors > 1e-3).sum()
         )
-    return values, vectors
+    return values, vectors.T
 
 
 def principal_components(
