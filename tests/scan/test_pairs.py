@@ -126,6 +126,7 @@ SCREENED = [
     ("rare", 0.05, PLAIN | GENOTYPIC),
     ("ill", 0.05, PLAIN),
     ("rare", 0, PLAIN | UNFILTERED),
+    ("rare", 0, PLAIN | {"covariates": ["age"]}),
     ("ill", 0.02, {"covariates": ["age"]}),
     ("ill", 0, GENOTYPIC),
     ("y", 0.05, PLAIN | GENOTYPIC | UNFILTERED),

@@ -29,7 +29,7 @@ class Panel:
     def __init__(self, genotypes: Genotypes, device: Device) -> None:
         self.genotypes, self.device, (count, self.samples) = genotypes, device, genotypes.shape
         width, dtype = (padded_width(self.samples), "u1") if genotypes.hard_calls else (self.samples, "f4")
-        row_bytes, self._stored = width * np.dtype(dtype).itemsize, None
+        row_bytes, self.stored = width * np.dtype(dtype).itemsize, None
         if count * row_bytes <= (device.free_bytes() // 4 if device.is_gpu else _MOST_HOST_BYTES):
             stored, step = device.xp.empty((count, width), dtype), max(1, _READ_BYTES // row_bytes)
 
@@ -37,12 +37,26 @@ class Panel:
                 stored[start : start + step] = device.upload(genotypes.read(slice(start, start + step)))
 
             list(map_batches(load, range(0, count, step), device, label="Reading"))
-            self._stored = stored
+            self.stored = stored
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether no call is missing."""
+        step, count = max(1, _READ_BYTES // self.samples), self.genotypes.shape[0]
+        starts = range(0, count, step)
+        return not any(self.block(np.arange(at, min(at + step, count))).missing_total for at in starts)
+
+    @property
+    def table_floats(self) -> float:
+        """The working memory that a pair's table needs, for each sample."""
+        if not self.genotypes.hard_calls:
+            return 4
+        return 100 / self.samples + (0.1 if self.stored is None else 0)
 
     def block(self, markers: NDArray[np.intp]) -> Block:
-        if self._stored is None:
+        if self.stored is None:
             return read_block(self.genotypes, markers, self.device)
-        rows = self._stored[self.device.upload(markers)]
+        rows = self.stored[self.device.upload(markers)]
         if self.genotypes.hard_calls:
             return CallBlock(rows, self.samples, self.device)
         return DosageBlock(rows, self.device)
@@ -68,15 +82,27 @@ def _count_cells(words: NDArray, index: NDArray, mask: NDArray, tables: NDArray)
 
 
 class Pairs:
-    """Some pairs: a `block` of their distinct markers, and the `index` of each pair's two in it."""
+    """Pairs of `markers`, of shape (2, pairs). Their genotypes are gathered when they are first needed."""
 
     def __init__(self, panel: Panel, markers: NDArray[np.intp]) -> None:
-        distinct, index = np.unique(markers, return_inverse=True)
-        self.device, self.block = panel.device, panel.block(distinct)
-        self.index = self.device.upload(index.reshape(2, -1), np.int64)
+        self.panel, self.device, self.markers = panel, panel.device, markers
 
     def __len__(self) -> int:
-        return int(self.index.shape[1])
+        return self.markers.shape[1]
+
+    @cached_property
+    def _distinct(self) -> tuple[NDArray, NDArray]:
+        return np.unique(self.markers, return_inverse=True)
+
+    @cached_property
+    def block(self) -> Block:
+        """Each marker once."""
+        return self.panel.block(self._distinct[0])
+
+    @cached_property
+    def index(self) -> Any:
+        """Where each pair's two markers are in the `block`."""
+        return self.device.upload(self._distinct[1].reshape(2, -1), np.int64)
 
     @cached_property
     def calls(self) -> CallBlock:
@@ -84,14 +110,18 @@ class Pairs:
 
     def tables(self, mask: Any) -> Any:
         """The samples of `mask` in each cell, shape (pairs, 9). Dosages count as the nearest calls."""
-        packed, tables = self.calls.packed, self.device.xp.zeros((len(self), 9), np.int64)
+        if self.panel.stored is not None and self.panel.genotypes.hard_calls:
+            packed, index = self.panel.stored, self.device.upload(self.markers, np.int64)
+        else:
+            packed, index = self.calls.packed, self.index
+        tables = self.device.xp.zeros((len(self), 9), np.int64)
         if self.device.is_gpu:
             words, mask = packed.view(np.uint32), mask.view(np.uint32)
             COUNT_CELLS.launch(
-                blocks_for(len(self), 8), 256, words, self.index, len(self), mask, len(mask), tables
+                blocks_for(len(self), 8), 256, words, index, len(self), mask, len(mask), tables
             )
         else:
-            _count_cells(packed.view(np.uint64), self.index, mask.view(np.uint64), tables.view(np.uint64))
+            _count_cells(packed.view(np.uint64), index, mask.view(np.uint64), tables.view(np.uint64))
         return tables.astype(np.float64)
 
 

@@ -47,6 +47,7 @@ class ExactPairs:
 
     # How far two main effects, of one standard error each, may pass for an interaction, in standard errors.
     bend = 0.0
+    graininess = 0.0  # how far a score may fall short for resting on few cases
     # Which samples are cases, where the counts of cases and controls in each cell are all that matters.
     cases: Any = None
 
@@ -97,7 +98,7 @@ class ExactPairs:
     def batches(self, markers: NDArray, floats: float) -> Iterator[tuple[NDArray, Pairs]]:
         """For work that takes so many `floats` for each pair and record."""
         budget = 1 << (27 if self.device.is_gpu else 23 if self.mixed else 20)
-        size = int(np.clip(budget / (floats * self.model.records), 8, 1 << 17))
+        size = int(np.clip(budget / (floats * self.model.records), 8, 1 << 21))
         for start in range(0, markers.shape[1], size):
             yield markers[:, start : start + size], Pairs(self.panel, markers[:, start : start + size])
 
@@ -221,8 +222,8 @@ class ExactPairs:
 
     def filtered(self, markers: NDArray) -> tuple[NDArray, NDArray[np.bool_]]:
         """The pairs that pass the filters, and which of these have every call."""
-        floats = 0.1 if self.genotypes.hard_calls else 4
-        found = [self._filter(pairs) for _, pairs in self.batches(markers, floats)]
+
+        found = [self._filter(pairs) for _, pairs in self.batches(markers, self.panel.table_floats)]
         sound, complete = np.hstack(found) if found else np.empty((2, 0), bool)
         return markers[:, sound], complete[sound]
 

@@ -134,9 +134,12 @@ class FloatScreen:
                 np.stack([download(each) for each in (share, *self._solve(a, b, _twin_products)[:2])])
             )
         exactly, own, main = np.sqrt(np.nan_to_num(np.hstack(found)).clip(0))
-        leads = (own > 0.8 * main) & (exactly > 0)
-        if min(leads.sum(), (~leads).sum()) < FEWEST_TRIALS:
+        exactly, own, main = (each[exactly > 0] for each in (exactly, own, main))
+        if len(own) < 3 * FEWEST_TRIALS:
             return np.inf, np.inf
+        # The pairs whose interaction stands out most show the gain, and the others the drift.
+        standing = own / np.maximum(main, 1e-9)
+        leads = standing > np.quantile(standing, 2 / 3)
         ratios = exactly[leads] / own[leads]
         typical = np.median(ratios)
         drift = ((exactly - typical * own) / np.maximum(main, 1e-9))[~leads].max()

@@ -13,8 +13,17 @@ from warploci.device.simd import INSTRUCTION_SET, aligned_zeros, has, lanes_of
 from warploci.device.vectors import any_lane, load, load_as, reinterpret, splat, store
 from warploci.genotypes.blocks import CallBlock
 from warploci.genotypes.packed import call_masks
-from warploci.scan.pair_bound import FIELDS, LIMITS, screen_calls, screen_case_control
-from warploci.scan.pair_calls import sample_mask
+from warploci.scan.pair_bound import (
+    DROPS,
+    FIELDS,
+    IS_PRODUCT,
+    LIMITS,
+    LOST,
+    MISSING,
+    screen_calls,
+    screen_genotypic,
+    screen_product,
+)
 
 MARKER_STEP = 384  # blocks of markers are padded to a multiple of this, which suits every schedule
 _LANES = lanes_of(np.uint32)
@@ -24,15 +33,31 @@ _CACHED_ROWS = 16 * _STRIP
 _BY_NIBBLES = INSTRUCTION_SET != "neon" and not has("avx512vpopcntdq")
 _NIBBLES, _NIBBLES_A_BYTE_SUM = 0x0F0F0F0F, 63
 
+
+def _variant(planes: int, groups: int, narrow: bool, product: bool) -> dict[str, int]:
+    """Few enough sums for each warp that two blocks share a multiprocessor, and one counts as the other bounds."""
+    tiles = {
+        "ROW_TILES": 1,
+        "COLUMN_TILES": 4 if planes == 2 else 2,
+        "BLOCKS": 2 if groups == 1 or narrow else 1,
+    }
+    places = {"FIELDS": FIELDS, "LIMITS": LIMITS, "DROPS": DROPS, "MISSING": MISSING, "LOST": LOST}
+    return (
+        {"PLANES": planes, "GROUPS": groups, "NARROW": int(narrow), "PRODUCT": int(product)} | tiles | places
+    )
+
+
 SCREEN = CudaKernel(
     __file__,
     "pair_screen.cu",
     "screen_pairs",
-    cells=[screen_calls, screen_case_control],
-    variants=[
-        {"PLANES": planes, "GROUPS": groups, "NARROW": narrow, "FIELDS": FIELDS, "LIMITS": LIMITS}
+    cells=[screen_calls, screen_genotypic, screen_product],
+    variants=[_variant(planes, 1, False, False) for planes in (2, 3)]
+    + [
+        _variant(planes, 2, narrow, product)
         for planes in (2, 3)
-        for groups, narrow in ((1, 0), (2, 0), (2, 1))
+        for narrow in (False, True)
+        for product in (False, True)
     ],
     approximate=True,
 )
@@ -45,12 +70,9 @@ class Planes(NamedTuple):
     split: int
 
 
-def _bits(block: CallBlock, planes: int, markers: int, flipped: Any) -> Any:
-    device, low = block.device, np.uint32(0x55555555)
-    missing, one, two = call_masks(block.packed.view(np.uint32), low)
-    if flipped is not None:
-        real = sample_mask(np.ones(block.samples, bool), device).view(np.uint32)
-        two = device.xp.where(flipped[:, None], real ^ (missing | one | two), two)
+def _bits(block: CallBlock, planes: int, markers: int) -> Any:
+    device = block.device
+    missing, one, two = call_masks(block.packed.view(np.uint32), np.uint32(0x55555555))
     half = one.shape[1] // 2
     bits = device.xp.zeros((markers, planes, half + -half % (16 if device.is_gpu else 1)), np.uint32)
     for plane, mask in enumerate((one, two, missing)[:planes]):
@@ -60,14 +82,12 @@ def _bits(block: CallBlock, planes: int, markers: int, flipped: Any) -> Any:
     return bits
 
 
-def bit_planes(
-    groups: list[CallBlock], planes: int, markers: int, first: bool, flipped: Any = None
-) -> Planes:
+def bit_planes(groups: list[CallBlock], planes: int, markers: int, first: bool) -> Planes:
     """A bit for each sample with one copy, with two, and (third) with no call.
 
-    The `first` markers of the pairs are laid out across lanes. `flipped` markers count the other allele.
+    The `first` markers of the pairs are laid out across lanes.
     """
-    device, parts = groups[0].device, [_bits(block, planes, markers, flipped) for block in groups]
+    device, parts = groups[0].device, [_bits(block, planes, markers) for block in groups]
     bits, split = parts[0] if len(parts) == 1 else device.xp.concatenate(parts, axis=2), parts[0].shape[2]
     if device.is_gpu:
         by_warp = bits.reshape(markers // 8, 8, planes, -1, 16).transpose(0, 3, 2, 1, 4)
@@ -217,7 +237,11 @@ def _screen_case_control(
                 for n in range(_STRIP // planes):
                     row = first // planes + n
                     b, among_cases = _nine_splats(fields_b[:, row]), _counts(cases, planes, n)
-                    may = screen_case_control(among_cases, _counts(controls, planes, n), a, b, wide_limits)
+                    among_controls = _counts(controls, planes, n)
+                    if limits[IS_PRODUCT]:
+                        may = screen_product(among_cases, among_controls, a, b, wide_limits)
+                    else:
+                        may = screen_genotypic(among_cases, among_controls, a, b, wide_limits)
                     if any_lane(may):
                         _note(may, row * columns + group * _LANES, work[2], found)
 
@@ -243,11 +267,13 @@ def screen_tile(a: Side, b: Side, limits: NDArray, device: Device) -> tuple[NDAr
         if device.is_gpu:
             _, chunks, planes = bits_a.shape[:3]
             narrow = weighted is None and 512 * split < 1 << 15 and 512 * (chunks - split) < 1 << 16
-            variant = {"PLANES": planes, "GROUPS": 1 + (weighted is None), "NARROW": int(narrow)}
+            variant = _variant(
+                planes, 1 + (weighted is None), narrow, weighted is None and limits[IS_PRODUCT] > 0
+            )
             SCREEN.launch(
-                (columns // 64, rows // (128 if planes == 2 else 64)), 256, bits_a, bits_b, split, chunks,
-                found if weighted is None else weighted, *arguments, columns, rows, found, capacity,
-                **variant, FIELDS=FIELDS, LIMITS=LIMITS,
+                (columns // (16 * variant["COLUMN_TILES"]), rows // (64 * variant["ROW_TILES"])), 256,
+                bits_a, bits_b, split, chunks, found if weighted is None else weighted, *arguments,
+                columns, rows, found, capacity, **variant,
             )  # fmt: skip
         else:
             work = aligned_zeros((3, 3 * _STRIP * _LANES), np.uint32)

@@ -26,9 +26,10 @@ from warploci.scan.results import Rows
 from warploci.scan.settings import ScanSettings
 from warploci.scan.tails import chi_square_tail
 
-_MOST_STEPS, _SETTLED, _RIDGE = 60, 1e-11, 1e-12
+_MOST_STEPS, _SETTLED, _RIDGE, _UNBOUNDED = 60, 1e-11, 1e-12, 1e9
 # The variance is known. As this much residual sum of squares, it gives statistics as shares, like any trait's.
 _TOTAL = 1e9
+_PRODUCT = np.stack([np.ones(9), COPIES_A - 1, COPIES_B - 1, (COPIES_A - 1) * (COPIES_B - 1)])
 
 
 def fit_deviance(design: Any, cases: Any, trials: Any, log_odds: Any, xp: Any) -> tuple[Any, Any, Any, Any]:
@@ -41,7 +42,7 @@ def fit_deviance(design: Any, cases: Any, trials: Any, log_odds: Any, xp: Any) -
     log_odds, slope, variance, active = log_odds.copy(), xp.zeros(count), xp.zeros(count), xp.arange(count)
     # A column that repeats others, or is empty, then does no harm.
     ridge = xp.eye(size) * (_RIDGE * (design * design * trials[:, None]).sum(axis=2) + 1e-100)[:, None]
-    x, y, n = design, cases, trials
+    x, y, n, last = design, cases, trials, (design[:, -1] ** 2 * trials).sum(axis=1)
     for _ in range(_MOST_STEPS):
         mean = 1 / (1 + xp.exp(-xp.clip(log_odds[active], -500, 500)))
         information = (x * (n * mean * (1 - mean))[:, None]) @ x.transpose(0, 2, 1) + ridge
@@ -59,12 +60,31 @@ def fit_deviance(design: Any, cases: Any, trials: Any, log_odds: Any, xp: Any) -
             break
         if len(moving) < len(x):
             active, x, y, n, ridge = (each[moving] for each in (active, x, y, n, ridge))
-    return (
-        2 * (trials * xp.logaddexp(0.0, log_odds) - cases * log_odds).sum(axis=1),
-        log_odds,
-        slope,
-        variance,
-    )
+    # Where a term tells cases from controls perfectly, the likelihood has a limit but the coefficient has none.
+    slope, variance = (xp.where(variance * last < _UNBOUNDED, each, xp.nan) for each in (slope, variance))
+    deviance = 2 * (trials * xp.logaddexp(0.0, log_odds) - cases * log_odds).sum(axis=1)
+    return deviance, log_odds, slope, variance
+
+
+def _deviance(seen: Any, fitted: Any, xp: Any) -> Any:
+    """-2 log L of counts, of shape (outcomes, cells, pairs), at the proportions of the `fitted` ones."""
+    shares = fitted / xp.maximum(fitted.sum(axis=0), 1e-300)
+    return -2 * (seen * xp.log(xp.maximum(shares, 1e-300))).sum(axis=(0, 1))
+
+
+def _freedoms(settings: ScanSettings) -> NDArray[np.int64]:
+    """The degrees of freedom for each set of occupied cells, as the bits of a number."""
+    occupied = np.arange(512)[:, None] >> np.arange(9) & 1
+    if settings.pair_test == "product":
+        full, without = (
+            np.linalg.matrix_rank(each * occupied[:, None]) for each in (_PRODUCT, _PRODUCT[:-1])
+        )
+        return full - without
+    if settings.min_cell_count:
+        return occupied.sum(axis=1) - np.linalg.matrix_rank(MAIN_EFFECTS.T * occupied[:, None])
+    # As BOOST counts them, whether or not a cell is empty.
+    rows, columns = (occupied.reshape(-1, 3, 3).any(axis=axis).sum(axis=1) for axis in (1, 2))
+    return (rows - 1).clip(0) * (columns - 1).clip(0)
 
 
 def _working_model(
@@ -79,13 +99,19 @@ def _working_model(
 
 
 class LogisticPairs(ExactPairs):
-    """Its sums are those of the score test, which is what the screens bound."""
+    """Its sums are those of the score test, which is what the screens bound unless there are `cases` to count."""
+
+    graininess = 1.5
 
     def __init__(self, panel: Panel, null: LogisticNull, settings: ScanSettings) -> None:
         model = _working_model(null, settings, panel.genotypes.hard_calls, panel.device)
         super().__init__(panel, model, None, 0, settings)
         group, self.null, self.total, self.variance = null.group, null, _TOTAL, 1.0
-        self.has_random_effects, self.bend = bool(null.variances.size), null.weights.sum() ** -0.5
+        self.has_random_effects = bool(null.variances.size)
+        # The logistic curve is straightest at even odds.
+        self.bend = (0.2 + 0.6 * np.average(abs(1 - 2 * null.means), weights=null.weights)) / np.sqrt(
+            null.weights.sum()
+        )
         rarer = min(group.values.mean(), 1 - group.values.mean())
         # Where a cell lacks its expected cases, the likelihood ratio is up to twice the score test; where the
         # outcomes are equally common, 2 log 2 times.
@@ -93,9 +119,13 @@ class LogisticPairs(ExactPairs):
         self._excess = 1.1 * np.average(-2 * np.log1p(-p) * (1 - p) / p, weights=null.weights)
         if self.is_genotypic:  # a cell must be expected to hold half this many of each outcome
             self.least_cell /= 2 * rarer
-        if model.rank == 1 and not group.has_repeats and not self.has_random_effects:
+        is_bare = model.rank == 1 and not group.has_repeats and not self.has_random_effects
+        if is_bare and (
+            self.is_genotypic or (panel.genotypes.hard_calls and (model.drops_missing or panel.is_complete))
+        ):
             self.cases = group.values[:, 0] > 0
             self._cases = sample_mask(self.cases, self.device)
+            self._freedoms = self.device.upload(_freedoms(settings))
         self._multipliers = self.device.upload(
             np.vstack([np.ones(model.records), group.environment_columns().T])
         )
@@ -130,34 +160,40 @@ class LogisticPairs(ExactPairs):
             sums = self._with_random_effects(sums, factors)
         return self.as_designed(replace(sums, total=self.device.xp.full((1, 1), _TOTAL)), pairs), records
 
-    def _rank(self, design: Any, trials: Any, last: int) -> Any:
-        """How many of the `last` columns add to the others."""
-        xp, gram = self.device.xp, ((design * trials[:, None]) @ design.transpose(0, 2, 1)).transpose(1, 2, 0)
-        sums = Sums(gram, 0 * gram[:, :1], xp.zeros((1, 1)), gram.diagonal().T, xp.full(1, 1 << 30))
-        return f_tests(sums, last, xp).tested
+    def _counts(self, pairs: Pairs) -> tuple[Any, Any, Any]:
+        """The cases and the samples in each cell that the test uses; and all the samples."""
+        cases, trials = pairs.tables(self._cases), pairs.tables(self.everyone)
+        used = trials >= self.least_cell * self.is_genotypic
+        return cases * used, trials * used, trials.sum(axis=1)
+
+    def _freedom(self, trials: Any) -> Any:
+        return self._freedoms[((trials > 0) * self.device.upload(1 << np.arange(9))).sum(axis=1)]
+
+    def _may_reach(self, pairs: Pairs, least_tail: float) -> NDArray[np.bool_]:
+        """Proportional fitting gives a model without interaction at every step, so a bound on the statistic."""
+        xp, (cases, trials, _) = self.device.xp, self._counts(pairs)
+        seen = xp.stack([cases.T, (trials - cases).T])
+        tables, fitted = seen.reshape(2, 3, 3, -1), (0 * seen + trials.T).reshape(2, 3, 3, -1)
+        for axis in (1, 2, 0, 1, 2):
+            fitted *= tables.sum(axis, keepdims=True) / xp.maximum(fitted.sum(axis, keepdims=True), 1e-300)
+        bound = _deviance(seen, fitted.reshape(seen.shape), xp) - _deviance(seen, seen, xp)
+        least = np.append(np.inf, chdtri(np.arange(1, 5), max(10.0**-least_tail, 1e-300)))
+        return download(bound + 1e-6 >= self.device.upload(least)[self._freedom(trials)])
 
     def _from_counts(self, pairs: Pairs) -> tuple[Any, ...]:
-        xp, trials, cases = self.device.xp, pairs.tables(self.everyone), pairs.tables(self._cases)
-        records, start = trials.sum(axis=1), xp.full(trials.shape, self.null.log_odds[0])
-        if not self.is_genotypic:
-            columns = np.stack([np.ones(9), COPIES_A - 1, COPIES_B - 1, (COPIES_A - 1) * (COPIES_B - 1)])
-            design = xp.tile(self.device.upload(columns), (len(pairs), 1, 1))
-            without, start, _, _ = fit_deviance(design[:, :-1], cases, trials, start, xp)
-            full, _, slope, variance = fit_deviance(design, cases, trials, start, xp)
-            return without - full, self._rank(design, trials, 1), slope, variance, records
-        counted = trials >= self.least_cell
-        trials, cases = trials * counted, cases * counted
-        design = xp.tile(self.device.upload(MAIN_EFFECTS.T), (len(pairs), 1, 1))
-        full = sum(
-            -2 * each * xp.log(xp.maximum(each, 1) / xp.maximum(trials, 1))
-            for each in (cases, trials - cases)
+        xp, (cases, trials, records) = self.device.xp, self._counts(pairs)
+        start = xp.full(trials.shape, self.null.log_odds[0])
+        design = xp.tile(
+            self.device.upload(MAIN_EFFECTS.T if self.is_genotypic else _PRODUCT), (len(pairs), 1, 1)
         )
-        df = (trials > 0).sum(axis=1) - self._rank(design, 1.0 * (trials > 0), 5)
-        if not self.least_cell:  # as BOOST counts them, whether or not a cell is empty
-            rows, columns = ((trials.reshape(-1, 3, 3).sum(axis=axis) > 0).sum(axis=1) for axis in (1, 2))
-            df = xp.maximum(rows - 1, 0) * xp.maximum(columns - 1, 0)
-        ratio = fit_deviance(design, cases, trials, start, xp)[0] - full.sum(axis=1)  # type: ignore[attr-defined]
-        return ratio, df, 0 * ratio, 0 * ratio, records
+        if self.is_genotypic:
+            seen = xp.stack([cases.T, (trials - cases).T])
+            ratio = fit_deviance(design, cases, trials, start, xp)[0] - _deviance(seen, seen, xp)
+            return ratio, self._freedom(trials), 0 * ratio, 0 * ratio, records
+        without, start, _, _ = fit_deviance(design[:, :-1], cases, trials, start, xp)
+        full, _, slope, variance = fit_deviance(design, cases, trials, start, xp)
+        df = self._freedom(trials)
+        return without - full, df, slope, variance, records
 
     def _from_records(self, pairs: Pairs) -> tuple[Any, ...]:
         xp, upload, tested = self.device.xp, self.device.upload, self.tested_columns
@@ -187,9 +223,13 @@ class LogisticPairs(ExactPairs):
         return root**2, xp.minimum(scores.tested, mixed.tested), slope, variance * ratio, records
 
     def _tested(self, markers: NDArray, complete: bool, least_tail: float) -> Iterator[tuple[NDArray, Rows]]:
-        whole = self.genotypes.hard_calls and (complete or self.model.drops_missing)
-        by_counts = self.cases is not None and (self.is_genotypic or whole)
-        floats = 0.1 if self.genotypes.hard_calls else 4
+        by_counts = self.cases is not None
+        floats = self.panel.table_floats
+        if by_counts and self.is_genotypic and least_tail > 1:
+            near = [
+                some[:, self._may_reach(pairs, least_tail)] for some, pairs in self.batches(markers, floats)
+            ]
+            markers = np.hstack([markers[:, :0], *near])
         for some, pairs in self.batches(
             markers, floats if by_counts else self.dense_floats + self.model.rank
         ):

@@ -16,7 +16,7 @@ WIDENING = 1.25  # of the largest departure that the trials show
 
 
 class MainEffects(NamedTuple):
-    """For each marker. The last three are sums of squares under the null model."""
+    """For each marker. From `kept` on, under the null model."""
 
     mean: NDArray
     called: NDArray
@@ -24,6 +24,8 @@ class MainEffects(NamedTuple):
     kept: NDArray  # of the marker itself
     explained: NDArray  # of the trait
     total: NDArray  # of the trait, on the marker's samples
+    score: NDArray
+    unseen: NDArray  # the sum of P y over the samples with no call
 
 
 def main_effects(exact: ExactPairs) -> MainEffects:
@@ -33,12 +35,15 @@ def main_effects(exact: ExactPairs) -> MainEffects:
         16, (1 << 28 if device.is_gpu else 1 << 25) // (samples * (1 if is_light else 32 * exact.width))
     )
 
+    scores = exact.model.columns(exact.scores[:, :1])
+
     def describe(start: int) -> NDArray:
         block = exact.panel.block(np.arange(start, min(start + step, count)))
         sums = exact.marker_sums(block)
         explained = (sums.total - eliminate(sums, exact.width, device.xp)[0].total)[0]
         parts = (block.mean, block.called, block.sum_of_squares, sums.gram[0, 0], explained, sums.total[0])
-        return np.stack(np.broadcast_arrays(*map(download, parts)))
+        unseen = block.missing_times(scores)[:, 0] if block.missing_total else 0
+        return np.stack(np.broadcast_arrays(*map(download, (*parts, sums.cross[0, 0], unseen))))
 
     return MainEffects(
         *np.hstack(list(map_batches(describe, range(0, count, step), device, label="Main effects")))

@@ -1,7 +1,6 @@
 // Counts the two-marker genotype classes on 1-bit tensor cores, and screens each pair as its counts finish.
 // Bit planes are laid out as [marker / 8][512 samples][plane][marker % 8][16 words]: one load a warp.
-#define ROW_TILES (PLANES == 2 ? 2 : 1)  // of 16 markers b, for each warp
-#define COLUMN_TILES 4                   // of 8 markers a
+// Each warp has ROW_TILES of 16 markers b, and COLUMN_TILES of 8 markers a.
 
 __device__ __forceinline__ void count_and(int* sums, unsigned top0, unsigned bottom0, unsigned top1, unsigned bottom1,
                                           unsigned right0, unsigned right1) {
@@ -54,7 +53,7 @@ __device__ __forceinline__ void count_chunks(Sums& sums, const uint4* of_a, cons
 // GROUPS is 1 for a quantitative trait. With 2, the chunks before `split` are the cases. With NARROW, both groups'
 // counts fit in 16 bits, and share a register.
 // `found` holds the number of pairs that passed, then the places of as many as fit.
-extern "C" __global__ void __launch_bounds__(256, 1) screen_pairs(
+extern "C" __global__ void __launch_bounds__(256, BLOCKS) screen_pairs(
         const unsigned* planes_a, const unsigned* planes_b, int split, int chunks, const int* weighted, const float* fields_a,
         const float* fields_b, const float* scan_limits, int columns, int rows, int* found, int capacity) {
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -89,8 +88,11 @@ extern "C" __global__ void __launch_bounds__(256, 1) screen_pairs(
         #pragma unroll
         for (int f = 0; f < FIELDS; f++) a[f] = __ldg(fields_a + f * columns + column), b[f] = __ldg(fields_b + f * rows + row);
 #if GROUPS == 2
-        const bool may = screen_case_control(counts[0], counts[1], a, b, limits);
+        if (PLANES == 2) a[2] = b[2] = a[5] = b[5] = 0;  // no call is missing, for the compiler to fold
+        const bool may = PRODUCT ? screen_product(counts[0], counts[1], a, b, limits)
+                                 : screen_genotypic(counts[0], counts[1], a, b, limits);
 #else
+        if (PLANES == 2) limits[DROPS] = a[MISSING] = b[MISSING] = a[LOST] = b[LOST] = 0;  // for the compiler to fold
         const bool may = screen_calls((float)__ldg(weighted + row * columns + column), counts[0], a, b, limits);
 #endif
         passed |= (unsigned)may << n;

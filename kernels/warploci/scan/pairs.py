@@ -25,15 +25,17 @@ from warploci.scan.settings import ScanSettings
 
 logger = logging.getLogger(__name__)
 
+_LEAST_FLOOR = 0.5  # below which the integer screen passes so many pairs that the slower one is faster
 _LEAST_UNSCREENED_P = 0.1  # where most pairs are wanted anyway, a screen saves nothing
 
 
 def _screen_type(exact: ExactPairs) -> type[CaseControlScreen | ProductScreen | FloatScreen] | None:
     if exact.settings.report_p >= _LEAST_UNSCREENED_P:
         return None
-    if exact.is_genotypic:
-        return FloatScreen if exact.cases is None else CaseControlScreen
-    return ProductScreen if exact.genotypes.hard_calls and exact.width == 1 else FloatScreen
+    if exact.cases is not None:
+        return CaseControlScreen
+    is_simple = exact.genotypes.hard_calls and exact.width == 1 and not exact.is_genotypic
+    return ProductScreen if is_simple else FloatScreen
 
 
 def _sizes(exact: ExactPairs, pairs: PairSet) -> tuple[int, int]:
@@ -58,6 +60,15 @@ class _PatchScan:
             _screen_type(exact),
         )
         self.screen: Screen | None = kind(exact) if kind else None
+        if (
+            isinstance(self.screen, ProductScreen)
+            and self.screen.floor < _LEAST_FLOOR
+            and not exact.model.is_plain
+        ):
+            self.screen, self.tile = (
+                FloatScreen(exact),
+                max(MARKER_STEP, tile // 4),
+            )  # which knows the weights
 
     def _candidates(self, rows: range, columns: range, found: BestRows) -> Iterator[NDArray[np.intp]]:
         """Tile by tile, as places in the order."""
@@ -90,7 +101,7 @@ class _PatchScan:
         for places in self._candidates(*patch, found):
             waiting.append(places)
             survivors += places.shape[1]
-            if sum(each.shape[1] for each in waiting) >= 1 << 17:
+            if sum(each.shape[1] for each in waiting) >= 1 << (21 if self.exact.device.is_gpu else 17):
                 test_waiting()
         test_waiting()
         found.rows()  # sorts them here, in the worker

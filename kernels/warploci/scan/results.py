@@ -71,7 +71,12 @@ class BestRows:
     def rows(self) -> Rows:
         """Best first."""
         rows = concatenate(self._parts)
-        order = np.lexsort([*(rows[name] for name in reversed(self._order)), -rows[TAIL]])
+        # Parts are mostly sorted already, which a stable sort of one column profits from.
+        order = np.argsort(-rows[TAIL], kind="stable")
+        same = rows[TAIL][order[1:]] == rows[TAIL][order[:-1]]
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        keys = [*(rows[name][order[tied]] for name in reversed(self._order)), -rows[TAIL][order[tied]]]
+        order[tied] = order[tied][np.lexsort(keys)]
         rows = take(rows, order[: self._max_rows])
         if len(order) > self._max_rows:
             self.was_cut, self.least_tail = True, float(rows[TAIL][-1])
