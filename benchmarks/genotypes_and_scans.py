@@ -69,7 +69,7 @@ CASES = {
         PLINK2 + "--pca approx",
         related=True,
     ),
-    "gwas": Case(50_000, 200_000, LINEAR, LINEAR_PEER),
+    "gwas": Case(50_000, 300_000, LINEAR, LINEAR_PEER),
     "gwas_missing": Case(20_000, 60_000, LINEAR, LINEAR_PEER, 0.02),
     "gxe": Case(
         20_000,
@@ -84,7 +84,7 @@ CASES = {
         GLM + "--pheno-name y0-y2047 --glm hide-covar --pfilter 1e-5",
         traits=2048,
     ),
-    "mixed": Case(1410, 50_000, scan("gwas", relatedness="all"), GEMMA, related=True),
+    "mixed": Case(1410, 100_000, scan("gwas", relatedness="all"), GEMMA, related=True),
     "mixed_gxe": Case(
         1410,
         20_000,
@@ -152,7 +152,7 @@ def main():
             line = f"{name:16}{case.samples:>8} x {case.markers:<8}" + "{:7.2f} s ({:.2f} CPU)".format(*ours)
             if case.peer and not options.no_peers and shutil.which(program := case.peer.split()[0]):
                 peer = run(["sh", "-c", case.peer.format(threads=options.threads)], folder, options.threads)
-                line += f"; {program} {peer[0]:.2f} s ({peer[1]:.2f} CPU): {peer[0] / ours[0]:.1f}x"
+                line += f"; {program} {peer[0]:.2f} s ({peer[1]:.2f} CPU): {peer[1] / ours[1]:.1f}x in CPU"
         print(line, flush=True)
 
 

@@ -68,3 +68,9 @@ def test_a_missing_gpu_is_an_error():
         pass
     with use("auto") as device:
         assert not device.is_gpu
+
+
+def test_free_memory_keeps_to_a_slurm_allocation(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "1")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
+    assert Device().free_bytes() < 4 << 20

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -63,7 +64,7 @@ class Device:
     def free_bytes(self) -> int:
         """Memory that arrays on this device can still take."""
         if not self.is_gpu:
-            return int(psutil.virtual_memory().available)
+            return min(int(psutil.virtual_memory().available), _left_of_allocation())
         return int(
             self.xp.cuda.Device(self.card).mem_info[0] + self.xp.get_default_memory_pool().free_bytes()
         )
@@ -79,6 +80,15 @@ class Device:
             return nullcontext()
         self.xp.cuda.Device(self.card).use()
         return self.xp.cuda.Stream()
+
+
+def _left_of_allocation() -> int:
+    """A Slurm job is killed at its own limit, however much the node has free."""
+    cores = int(os.environ.get("SLURM_CPUS_ON_NODE", 1))
+    megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or cores * int(
+        os.environ.get("SLURM_MEM_PER_CPU", 0)
+    )
+    return (megabytes << 20) - int(psutil.Process().memory_info().rss) if megabytes else sys.maxsize
 
 
 def download(array: Any) -> NDArray:
