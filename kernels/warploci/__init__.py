@@ -29,6 +29,7 @@ _EXPORTS = {
     "report.p_values": ["plot_manhattan", "plot_qq"],
     "report.scan_plots": ["plot_scan"],
     "scan.findings.api": ["scan_findings"],
+    "scan.cis": ["label_cis_trans"],
     "scan.api": ["scan_markers"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -112,3 +112,10 @@ def test_dominance(device):
             np.testing.assert_allclose(
                 [row.beta, row.p_value, row.n], [fit.params[-1], fit.pvalues[-1], fit.nobs], rtol=1e-7
             )
+
+
+def test_all_traits_leaves_out_what_cannot_be_scanned(caplog):
+    genotypes = simulate_families(40, 1, 5).genotypes()
+    records = pd.DataFrame({"id": genotypes.samples, "y": np.sin(np.arange(40)), "silent": 0.0, "note": "a"})
+    assert list(scan_markers(genotypes, records, relatedness="none", device="cpu").tables["gwas"]) == ["y"]
+    assert "constant or all but empty: 'silent'" in caplog.text

@@ -291,7 +291,8 @@ def test_tails_do_not_underflow():
             lambda r: r.assign(id=r["id"].replace("sample7", "Sample7")),
             "'Sample7' is not in .* which has 'sample7'",
         ),
-        (lambda r: r.assign(y=3.0), "column 'y': nothing is left"),
+        (lambda r: r.assign(y=3.0), "column 'y': is constant"),
+        (lambda r: r.assign(y=r["site"]), "column 'y': holds text"),
         (lambda r: r.rename(columns={"y": "yy"}), "no column 'y'. Did you mean 'yy'"),
     ],
 )

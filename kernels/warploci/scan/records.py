@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 MOST_LEVELS = 2000  # of a categorical covariate
 MOST_ENVIRONMENTS = 200
+_FEWEST_RECORDS = 4
 _TRAIT_VALUES_A_GROUP = 1 << 25
 _NOT_TRAITS = {"FID", "IID", "PAT", "MAT", "SID", "(ROW NAMES)"}
 
@@ -159,16 +160,22 @@ def group_traits(
         logger.warning("%d records lack a covariate or the environment and are left out", lacking)
     order = np.flatnonzero(usable)[np.argsort(sample_of[usable], kind="stable")]
 
-    (traits, binary), by_pattern, groups = _traits(records, settings), defaultdict(list), []
+    (traits, binary), by_pattern, groups, flat = _traits(records, settings), defaultdict(list), [], []
     for name, values in traits.items():
         if settings.missing_traits == "mean" and name not in binary and not np.isnan(values[order]).all():
             values = traits[name] = np.where(np.isnan(values), np.nanmean(values[order]), values)
+        known = values[order][~np.isnan(values[order])]
+        if len(known) < _FEWEST_RECORDS or not np.ptp(known):
+            flat.append(name)
+            continue
         by_pattern[name if name in binary else np.packbits(np.isnan(values[order])).tobytes()].append(name)
+    if flat and (settings.traits != "all" or not by_pattern):
+        problem = "is constant or all but empty in the records that have a genotype and the covariates"
+        raise InputError(records.source, problem, "Leave the trait out.", f"column {flat[0]!r}")
+    if flat:
+        logger.warning("Not scanned, because they are constant or all but empty: %s", some(flat, 20))
     for names in by_pattern.values():
         rows = order[~np.isnan(traits[names[0]][order])]
-        if len(rows) < 4:
-            problem = f"has only {len(rows)} records with a value, the covariates and a genotype"
-            raise InputError(records.source, problem, "Leave the trait out.", f"column {names[0]!r}")
         samples, owner = np.unique(sample_of[rows], return_inverse=True)
         columns = [np.ones((len(rows), 1)), *(_columns(values[rows]) for values, _ in variables)]
         covariates = np.hstack(columns if components is None else [*columns, components[sample_of[rows]]])
@@ -186,11 +193,5 @@ def group_traits(
         )
         for part in (names[start : start + step] for start in range(0, len(names), step)):
             values = np.array([traits[name][rows] for name in part]).T
-            if part[0] in binary and not np.ptp(values):
-                problem = (
-                    "has only cases or only controls among the records with a genotype and the covariates"
-                )
-                raise InputError(records.source, problem, "Leave the trait out.", f"column {part[0]!r}")
-            fixed = covariates, environment, records.source
             groups.append(TraitGroup(part, samples, owner, values, *fixed, part[0] in binary, rows))
     return groups
