@@ -191,6 +191,7 @@ def group_traits(
         step = max(
             1, _TRAIT_VALUES_A_GROUP // (len(rows) * (1 + by_environment * columns[len(variables)].shape[1]))
         )
+        fixed = covariates, environment, records.source
         for part in (names[start : start + step] for start in range(0, len(names), step)):
             values = np.array([traits[name][rows] for name in part]).T
             groups.append(TraitGroup(part, samples, owner, values, *fixed, part[0] in binary, rows))
