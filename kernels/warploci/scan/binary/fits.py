@@ -27,6 +27,11 @@ def expit(log_odds: Any, xp: Any) -> Any:
     return xp.reciprocal(means, out=means)
 
 
+def safe_share(largest: Any, xp: Any) -> Any:
+    """Of a Newton step that would move some log odds by `largest` (Bach 2010, Electron J Stat 4:384)."""
+    return xp.where(largest > 1.5, xp.log1p(largest) / xp.maximum(largest, 1), 1.0)
+
+
 class Orthonormal(NamedTuple):
     """Columns less the covariates and the columns before them, and zero if nothing was left.
 
@@ -127,6 +132,13 @@ class Regressions:
         counts = lengths**2 * xp.maximum(sizes, 1e-300) / xp.maximum(fourths, 1e-300)
         return Orthonormal(columns, row_dots(columns, residuals[:, None], self.device), lengths, counts)
 
+    def with_constant(self, columns: Any, present: Any, log_odds: Any) -> tuple[Any, Any]:
+        """Orthonormal columns with the constant before them, and their scores."""
+        xp, (_, residuals, weights) = self.xp, self._moments(log_odds, present)
+        constant = (1.0 if present is None else present) / xp.sqrt(weights.sum(axis=1, keepdims=True))
+        columns = xp.concatenate([xp.broadcast_to(constant[:, None], columns[:, :1].shape), columns], axis=1)
+        return columns, row_dots(columns, residuals[:, None], self.device)
+
     def fit(self, columns: Any, present: Any, *, firth: bool) -> Fits:
         """By Newton's method, for orthonormal columns. The penalty is Firth's (1993), Biometrika 80:27."""
         xp, rank, (count, width, _) = self.xp, self.rank, columns.shape
@@ -151,8 +163,7 @@ class Regressions:
             if present is not None:
                 change *= present
             largest = xp.maximum(change.max(axis=1), -change.min(axis=1))
-            # So short a step cannot overshoot (Bach 2010, Electronic Journal of Statistics 4:384).
-            share = xp.where(largest > 1.5, xp.log1p(largest) / xp.maximum(largest, 1), 1.0)[:, None]
+            share = safe_share(largest, xp)[:, None]
             change *= share
             log_odds += change
             fits.coefficients[active] += share * step[:, rank:]

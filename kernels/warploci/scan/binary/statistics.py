@@ -18,8 +18,8 @@ from warploci.scan.binary.scores import Design, Scores
 from warploci.scan.least_squares import f_tests
 from warploci.scan.results import Rows
 
-METHODS = ("score", "wald", "saddlepoint", "firth")
-_SCORE, _WALD, _SADDLEPOINT, _FIRTH = range(len(METHODS))
+METHODS = ("score", "wald", "saddlepoint", "firth", "likelihood_ratio")
+_SCORE, _WALD, _SADDLEPOINT, _FIRTH, _LIKELIHOOD_RATIO = range(len(METHODS))
 
 UNBALANCED = 0.2  # below this share of cases or of controls, Wald's tails are skewed
 _FEWEST, _FEWEST_IF_UNBALANCED = 2, 10  # of a marker's `counts`, for Wald's test
@@ -84,7 +84,7 @@ class MarkerTests:
             chosen = doubtful & _beyond(_TAIL_P, rows["main"], rows["main_df"])
             for places, columns, present in self._dense(start, chosen):
                 main = self._regressions.orthonormal(columns[:, :1], present)
-                rows["main"][places] *= self._tail_factors(main, self._regressions.log_odds[None])
+                rows["main"][places] *= self._tail_factors(main, present)
         rows["joint"] = np.where(doubtful, rows["main"] + rows["statistic"], rows["joint"])
         rows["joint_df"] = rows["df"] + rows["main_df"]
         for name in ("beta", "standard_error", "statistic", "joint"):
@@ -149,11 +149,22 @@ class MarkerTests:
             rows["method"][places] = _WALD
         return separated
 
-    def _tail_factors(self, basis: Orthonormal, log_odds: Any) -> NDArray[np.float64]:
-        """What the squared score of the last column is multiplied by, so that it has the right p-value."""
-        scores = download(basis.scores[:, -1])
-        corrected = saddlepoint_statistics(basis.columns[:, -1], log_odds, scores, self._device)
-        return np.divide(corrected, scores**2, out=np.ones_like(scores), where=np.abs(scores) > 1)
+    def _tail_factors(self, basis: Orthonormal, present: Any, log_odds: Any = None) -> NDArray[np.float64]:
+        """What the squared score of the last column is multiplied by, so that it has the right p-value.
+
+        `log_odds` are those with the other columns fitted. Under the null model's, they count as fitted.
+        """
+        own = self._regressions.log_odds[None] if log_odds is None else log_odds
+        columns, scores = self._regressions.with_constant(basis.columns, present, own)
+        scores = download(scores)
+        scores[:, 1:-1] *= log_odds is not None
+        outer = np.flatnonzero(np.abs(scores[:, -1]) > 1)  # near the centre the formula is unstable
+        factors, index = np.ones(len(scores)), self._device.upload(outer)
+        if len(outer):
+            own = own if log_odds is None else own[index]
+            corrected = saddlepoint_statistics(columns[index], own, scores[outer], self._device)
+            factors[outer] = corrected / scores[outer, -1] ** 2
+        return factors
 
     def _correct(self, rows: Rows, places: NDArray[np.intp], columns: Any, present: Any) -> None:
         """With random effects, these fits hold their prediction fixed, and so understate what a marker adds.
@@ -179,17 +190,17 @@ class MarkerTests:
                     _rows_of(present, index),
                 )
 
-    def _at_null(self, rows: Rows, places: NDArray, basis: Orthonormal, _: Any) -> None:
-        factors = self._tail_factors(basis, self._regressions.log_odds[None])
+    def _at_null(self, rows: Rows, places: NDArray, basis: Orthonormal, present: Any) -> None:
+        factors = self._tail_factors(basis, present)
         rows["statistic"][places], rows["method"][places] = rows["score"][places] * factors, _SADDLEPOINT
 
     def _given_main(self, rows: Rows, places: NDArray, basis: Orthonormal, present: Any) -> None:
         """The score test again, with the marker's main effect fitted."""
-        log_odds = self._regressions.fit(basis.columns[:, :1], present, firth=True).log_odds
+        log_odds = self._regressions.fit(basis.columns[:, :1], present, firth=False).log_odds
         again = self._regressions.orthonormal(basis.columns, present, log_odds)
         kept, gap = _mixed_model_terms(rows, places, basis)
         deviates = download(again.scores[:, -1]) + gap / download(again.lengths[:, -1])
-        rows["statistic"][places] = deviates**2 / kept * self._tail_factors(again, log_odds)
+        rows["statistic"][places] = deviates**2 / kept * self._tail_factors(again, present, log_odds)
         rows["method"][places] = _SADDLEPOINT
 
     def _firth(self, rows: Rows, places: NDArray, basis: Orthonormal, present: Any) -> None:
@@ -206,12 +217,12 @@ class MarkerTests:
         """The lesser of the score test and the likelihood ratio, which sparse tables inflate differently."""
         fit, deviance = self._regressions.fit, self._regressions.deviance
         reduced, full = (
-            download(deviance(fit(columns, present, firth=True).log_odds, present))
+            download(deviance(fit(columns, present, firth=False).log_odds, present))
             for columns in (basis.columns[:, :1], basis.columns)
         )
         own = np.maximum(download((basis.scores[:, 1:] ** 2).sum(axis=1)), 1e-300)
         rows["statistic"][places] = rows["score"][places] * np.clip(reduced - full, 0, own) / own
-        rows["method"][places] = _FIRTH
+        rows["method"][places] = _LIKELIHOOD_RATIO
 
 
 def _mixed_model_terms(rows: Rows, places: NDArray, basis: Orthonormal) -> tuple[NDArray, NDArray]:
