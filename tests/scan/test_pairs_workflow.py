@@ -70,8 +70,8 @@ def add_until_killed(self, patch):
     if self.done == 2:
         os.kill(os.getpid(), int(sys.argv[1]))
 pair_store.Progress.add = add_until_killed
-stage.run_scan("epistasis", {{"cohort": "cohort.parquet"}}, {{"path": "traits.tsv"}}, {SETTINGS}, "out/parts/hits",
-               device="cpu", threads=1)
+files = {{"cohort": "cohort.parquet"}}, {{"path": "traits.tsv"}}
+stage.run_scan("epistasis", *files, {SETTINGS}, "out/parts/hits", device="cpu", threads=1)
 """
 
 

@@ -60,7 +60,7 @@ def count_moments(counts: Any, a: Any, b: Any, limits: Any) -> tuple[Any, ...]:
 
 @cell
 def product_fit(moments: Any) -> tuple[Any, ...]:
-    """x's fit on 1, a and b: its sum of squares, and its slopes on a and on b; and their squared correlation."""
+    """x's fit on 1, a and b: its sum of squares and its slopes on a and on b. Then their r^2."""
     per_sample = 1.0 / vmax(moments[0], 1.0)
     mean_a, mean_b, mean_x = moments[1] * per_sample, moments[2] * per_sample, moments[5] * per_sample
     aa, bb = vmax(moments[3] - mean_a * moments[1], 1e-12), vmax(moments[4] - mean_b * moments[2], 1e-12)

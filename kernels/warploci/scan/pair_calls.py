@@ -1,5 +1,6 @@
 """The genotypes of scattered pairs of markers, their 3 x 3 tables, and the filters on those."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -26,23 +27,55 @@ COUNT_CELLS = CudaKernel(__file__, "pair_calls.cu", "count_cells", cells=[call_m
 class Panel:
     """Genotypes that are asked for many times and in any order. They stay on the device if they fit."""
 
-    def __init__(self, genotypes: Genotypes, device: Device) -> None:
+    def __init__(
+        self, genotypes: Genotypes, device: Device, read: Callable[[slice], Any] | None = None
+    ) -> None:
         self.genotypes, self.device, (count, self.samples) = genotypes, device, genotypes.shape
         width, dtype = (padded_width(self.samples), "u1") if genotypes.hard_calls else (self.samples, "f4")
-        row_bytes, self.stored = width * np.dtype(dtype).itemsize, None
+        row_bytes = width * np.dtype(dtype).itemsize
+        self.stored: Any = None
         if count * row_bytes <= (device.free_bytes() // 4 if device.is_gpu else _MOST_HOST_BYTES):
             stored, step = device.xp.empty((count, width), dtype), max(1, _READ_BYTES // row_bytes)
 
             def load(start: int) -> None:
-                stored[start : start + step] = device.upload(genotypes.read(slice(start, start + step)))
+                stored[start : start + step] = device.upload(
+                    (read or genotypes.read)(slice(start, start + step))
+                )
 
             list(map_batches(load, range(0, count, step), device, label="Reading"))
             self.stored = stored
 
+    def of_samples(self, chosen: NDArray[np.bool_]) -> "Panel":
+        """A card picks them from its own copy, much faster than they are read again."""
+        genotypes, device = self.genotypes.subset(samples=chosen), self.device
+        if self.stored is None or not (device.is_gpu and genotypes.hard_calls):
+            return Panel(genotypes, device)
+        samples = np.flatnonzero(chosen)
+        places = np.pad(samples, (0, 4 * padded_width(len(samples)) - len(samples))).reshape(-1, 4).T
+        padding = (np.arange(places.size) >= len(samples)).reshape(-1, 4).T * 3
+        at, shifts, fill = (
+            device.upload(places // 4),
+            *(device.upload(x, np.uint8) for x in (places % 4 * 2, padding)),
+        )
+
+        def pick(markers: slice) -> Any:
+            codes = [self.stored[markers].take(at[n], axis=1) >> shifts[n] & 3 | fill[n] for n in range(4)]
+            return codes[0] | codes[1] << 2 | codes[2] << 4 | codes[3] << 6
+
+        return Panel(genotypes, device, pick)
+
     @cached_property
     def is_complete(self) -> bool:
         """Whether no call is missing."""
-        step, count = max(1, _READ_BYTES // self.samples), self.genotypes.shape[0]
+        step, count = (
+            max(
+                1,
+                4 * _READ_BYTES // self.samples
+                if self.genotypes.hard_calls
+                else _READ_BYTES // (4 * self.samples),
+            ),
+            self.genotypes.shape[0],
+        )
         starts = range(0, count, step)
         return not any(self.block(np.arange(at, min(at + step, count))).missing_total for at in starts)
 

@@ -123,8 +123,8 @@ class ExactPairs:
     def cell_design(self, pairs: Pairs) -> Any:
         """The genotypic model's columns over the cells, shape (pairs, 9, columns).
 
-        A small cell gets a mean of its own under the null model too, so it adds nothing to the test. The samples
-        that lack a call are a tenth cell, which the intercept fits.
+        A small cell gets a mean of its own under the null model too, so it adds nothing to the test. The
+        samples that lack a call are a tenth cell, which the intercept fits.
         """
         xp, upload = self.device.xp, self.device.upload
         tables = pairs.tables(self.everyone)

@@ -35,7 +35,7 @@ _NIBBLES, _NIBBLES_A_BYTE_SUM = 0x0F0F0F0F, 63
 
 
 def _variant(planes: int, groups: int, narrow: bool, product: bool) -> dict[str, int]:
-    """Few enough sums for each warp that two blocks share a multiprocessor, and one counts as the other bounds."""
+    """So few sums for each warp that two blocks share a multiprocessor: one counts as the other bounds."""
     tiles = {
         "ROW_TILES": 1,
         "COLUMN_TILES": 4 if planes == 2 else 2,
@@ -64,7 +64,7 @@ SCREEN = CudaKernel(
 
 
 class Planes(NamedTuple):
-    """Bit planes of one group of samples, or of two. The second starts at `split`, in the schedule's units."""
+    """Of one group of samples, or of two. The second starts at `split`, in the schedule's units."""
 
     bits: Any
     split: int
@@ -247,7 +247,7 @@ def _screen_case_control(
 
 
 class Side(NamedTuple):
-    """A block of markers as a screen multiplies it. `fields` has a padded row for each thing known of them."""
+    """A block of markers as a screen multiplies it. `fields` has a padded row for each figure."""
 
     fields: Any
     factor: Any

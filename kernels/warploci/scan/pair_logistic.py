@@ -1,7 +1,8 @@
 """The exact test of a pair for a binary trait: the likelihood ratio of two logistic models.
 
-With random effects, their prediction is an offset in both. That alone would be conservative, so the test is the
-mixed model's score test, moved by as much as the likelihood ratio differs from the score test under the offset.
+With random effects, their prediction is an offset in both. That alone would be conservative, so the test is
+the mixed model's score test, moved by as much as the likelihood ratio differs from the score test under the
+offset.
 """
 
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ from warploci.scan.settings import ScanSettings
 from warploci.scan.tails import chi_square_tail
 
 _MOST_STEPS, _SETTLED, _RIDGE, _UNBOUNDED = 60, 1e-11, 1e-12, 1e9
-# The variance is known. As this much residual sum of squares, it gives statistics as shares, like any trait's.
+# The variance is known. Over this residual sum of squares, statistics become shares like any trait's.
 _TOTAL = 1e9
 _PRODUCT = np.stack([np.ones(9), COPIES_A - 1, COPIES_B - 1, (COPIES_A - 1) * (COPIES_B - 1)])
 
@@ -60,7 +61,7 @@ def fit_deviance(design: Any, cases: Any, trials: Any, log_odds: Any, xp: Any) -
             break
         if len(moving) < len(x):
             active, x, y, n, ridge = (each[moving] for each in (active, x, y, n, ridge))
-    # Where a term tells cases from controls perfectly, the likelihood has a limit but the coefficient has none.
+    # Where a term tells cases from controls perfectly, the likelihood has a limit but the term has none.
     slope, variance = (xp.where(variance * last < _UNBOUNDED, each, xp.nan) for each in (slope, variance))
     deviance = 2 * (trials * xp.logaddexp(0.0, log_odds) - cases * log_odds).sum(axis=1)
     return deviance, log_odds, slope, variance
@@ -99,7 +100,7 @@ def _working_model(
 
 
 class LogisticPairs(ExactPairs):
-    """Its sums are those of the score test, which is what the screens bound unless there are `cases` to count."""
+    """Its sums are those of the score test, which the screens bound unless there are `cases` to count."""
 
     graininess = 1.5
 
@@ -109,7 +110,7 @@ class LogisticPairs(ExactPairs):
         group, self.null, self.total, self.variance = null.group, null, _TOTAL, 1.0
         self.has_random_effects = bool(null.variances.size)
         # The logistic curve is straightest at even odds.
-        self.bend = (0.2 + 0.6 * np.average(abs(1 - 2 * null.means), weights=null.weights)) / np.sqrt(
+        self.bend = (0.4 + 0.6 * np.average(abs(1 - 2 * null.means), weights=null.weights)) / np.sqrt(
             null.weights.sum()
         )
         rarer = min(group.values.mean(), 1 - group.values.mean())
@@ -170,7 +171,7 @@ class LogisticPairs(ExactPairs):
         return self._freedoms[((trials > 0) * self.device.upload(1 << np.arange(9))).sum(axis=1)]
 
     def _may_reach(self, pairs: Pairs, least_tail: float) -> NDArray[np.bool_]:
-        """Proportional fitting gives a model without interaction at every step, so a bound on the statistic."""
+        """Each step of proportional fitting is a model without interaction, so it bounds the statistic."""
         xp, (cases, trials, _) = self.device.xp, self._counts(pairs)
         seen = xp.stack([cases.T, (trials - cases).T])
         tables, fitted = seen.reshape(2, 3, 3, -1), (0 * seen + trials.T).reshape(2, 3, 3, -1)

@@ -26,6 +26,7 @@ class MainEffects(NamedTuple):
     total: NDArray  # of the trait, on the marker's samples
     score: NDArray
     unseen: NDArray  # the sum of P y over the samples with no call
+    unseen_squares: NDArray
 
 
 def main_effects(exact: ExactPairs) -> MainEffects:
@@ -35,15 +36,15 @@ def main_effects(exact: ExactPairs) -> MainEffects:
         16, (1 << 28 if device.is_gpu else 1 << 25) // (samples * (1 if is_light else 32 * exact.width))
     )
 
-    scores = exact.model.columns(exact.scores[:, :1])
+    scores = exact.model.columns(exact.scores[:, :1] ** [1, 2])
 
     def describe(start: int) -> NDArray:
         block = exact.panel.block(np.arange(start, min(start + step, count)))
         sums = exact.marker_sums(block)
         explained = (sums.total - eliminate(sums, exact.width, device.xp)[0].total)[0]
         parts = (block.mean, block.called, block.sum_of_squares, sums.gram[0, 0], explained, sums.total[0])
-        unseen = block.missing_times(scores)[:, 0] if block.missing_total else 0
-        return np.stack(np.broadcast_arrays(*map(download, (*parts, sums.cross[0, 0], unseen))))
+        unseen = block.missing_times(scores).T if block.missing_total else (0, 0)
+        return np.stack(np.broadcast_arrays(*map(download, (*parts, sums.cross[0, 0], *unseen))))
 
     return MainEffects(
         *np.hstack(list(map_batches(describe, range(0, count, step), device, label="Main effects")))

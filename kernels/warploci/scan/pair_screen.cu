@@ -26,17 +26,48 @@ __device__ __forceinline__ void count_and(int* sums, unsigned top0, unsigned bot
 }
 
 typedef int Sums[ROW_TILES][COLUMN_TILES][PLANES][PLANES][4];
+// One chunk of 512 samples for a block: its octets of markers b, then those of markers a.
+#define B_OCTETS (8 * ROW_TILES)
+#define OCTETS (B_OCTETS + 2 * COLUMN_TILES)
+typedef uint4 Stage[OCTETS][PLANES][32];
 
-__device__ __forceinline__ void count_chunks(Sums& sums, const uint4* of_a, const uint4* of_b, long long stride, int first,
-                                             int last) {
-    for (int at = first * PLANES * 32; at < last * PLANES * 32; at += PLANES * 32) {
+// Starts to copy a chunk, which the block's warps then share. `of_a` and `of_b` are at the block's first markers.
+__device__ __forceinline__ void fetch(Stage& stage, const uint4* of_a, const uint4* of_b, int chunks, int chunk) {
+    const int lane = threadIdx.x % 32;
+    #pragma unroll
+    for (int first = 0; first < OCTETS; first += 8) {
+        const int octet = first + threadIdx.x / 32;
+        if (octet >= OCTETS) break;
+        const uint4* source = (first < B_OCTETS ? of_b : of_a) + (((first < B_OCTETS ? octet : octet - B_OCTETS) * chunks + chunk) * PLANES * 32 + lane);
+        #pragma unroll
+        for (int p = 0; p < PLANES; p++) {
+#if __CUDA_ARCH__ >= 800
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                         :: "r"((unsigned)__cvta_generic_to_shared(&stage[octet][p][lane])), "l"(source + 32 * p) : "memory");
+#else
+            stage[octet][p][lane] = source[32 * p];
+#endif
+        }
+    }
+}
+
+__device__ __forceinline__ void count_chunks(Sums& sums, Stage* stages, const uint4* of_a, const uint4* of_b, int chunks,
+                                             int first, int last) {
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    for (int chunk = first; chunk < last; chunk++) {
+#if __CUDA_ARCH__ >= 800
+        asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+        __syncthreads();
+        if (chunk + 1 < chunks) fetch(stages[~chunk & 1], of_a, of_b, chunks, chunk + 1);
+        const Stage& stage = stages[chunk & 1];
         uint4 b[2 * ROW_TILES][PLANES], a[COLUMN_TILES][PLANES];
         #pragma unroll
         for (int p = 0; p < PLANES; p++) {
             #pragma unroll
-            for (int r = 0; r < 2 * ROW_TILES; r++) b[r][p] = __ldg(of_b + r * stride + at + 32 * p);
+            for (int r = 0; r < 2 * ROW_TILES; r++) b[r][p] = stage[warp / 2 * 2 * ROW_TILES + r][p][lane];
             #pragma unroll
-            for (int c = 0; c < COLUMN_TILES; c++) a[c][p] = __ldg(of_a + c * stride + at + 32 * p);
+            for (int c = 0; c < COLUMN_TILES; c++) a[c][p] = stage[B_OCTETS + warp % 2 * COLUMN_TILES + c][p][lane];
         }
         #pragma unroll
         for (int n = 0; n < PLANES * PLANES * ROW_TILES * COLUMN_TILES; n++) {
@@ -59,15 +90,17 @@ extern "C" __global__ void __launch_bounds__(256, BLOCKS) screen_pairs(
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int first_row = (blockIdx.y * 4 + warp / 2) * 16 * ROW_TILES, first_column = (blockIdx.x * 2 + warp % 2) * 8 * COLUMN_TILES;
     const long long stride = (long long)chunks * PLANES * 32;
-    const uint4* of_b = reinterpret_cast<const uint4*>(planes_b) + first_row / 8 * stride + lane;
-    const uint4* of_a = reinterpret_cast<const uint4*>(planes_a) + first_column / 8 * stride + lane;
+    const uint4* of_b = reinterpret_cast<const uint4*>(planes_b) + blockIdx.y * B_OCTETS * stride;
+    const uint4* of_a = reinterpret_cast<const uint4*>(planes_a) + blockIdx.x * 2 * COLUMN_TILES * stride;
+    __shared__ Stage stages[2];
     Sums sums = {}, later = {};
-    count_chunks(sums, of_a, of_b, stride, 0, split);
+    fetch(stages[0], of_a, of_b, chunks, 0);
+    count_chunks(sums, stages, of_a, of_b, chunks, 0, split);
     if (GROUPS == 2 && NARROW) {
         #pragma unroll
         for (int n = 0; n < sizeof(Sums) / 4; n++) (&sums[0][0][0][0][0])[n] <<= 16;
     }
-    if (GROUPS == 2) count_chunks(NARROW ? sums : later, of_a, of_b, stride, split, chunks);
+    if (GROUPS == 2) count_chunks(NARROW ? sums : later, stages, of_a, of_b, chunks, split, chunks);
     float limits[LIMITS];
     #pragma unroll
     for (int n = 0; n < LIMITS; n++) limits[n] = scan_limits[n];

@@ -13,7 +13,7 @@ from warploci.genotypes.blocks import CallBlock, row_dots
 from warploci.genotypes.packed import IS_MISSING, Coding
 from warploci.scan import pair_bound as bound
 from warploci.scan.least_squares import eliminate
-from warploci.scan.pair_calls import Panel, sample_mask
+from warploci.scan.pair_calls import sample_mask
 from warploci.scan.pair_exact import ExactPairs
 from warploci.scan.pair_kernels import MARKER_STEP, Side, bit_planes, screen_tile
 from warploci.scan.pair_margins import FEWEST_TRIALS, WIDENING, MainEffects, main_effects, trial_pairs
@@ -31,7 +31,7 @@ class Screen(Protocol):
         """Prepare markers for many tiles, as the `first` or the second of their pairs."""
 
     def survivors(self, a: Side, b: Side, least_tail: float) -> tuple[NDArray, NDArray]:
-        """The pairs that might reach -log10 p = `least_tail`, as places in `a` and `b`, or in their padding."""
+        """The pairs that might reach `least_tail`, as places in `a` and `b`, or in their padding."""
 
 
 def _padded(markers: NDArray) -> int:
@@ -79,17 +79,18 @@ class ProductScreen:
         limits[bound.MAX_R2] = most_r2 * 1.01 + 1e-3 if is_exact else most_r2 * 1.5 + 0.05
 
     def _describe(self, effects: MainEffects, to_units: float, step: float) -> NDArray[np.float32]:
+        """The bound's fields. The last, SLACK, is there twice: for first markers, and for second ones."""
         exact, mean = self.exact, np.minimum(effects.mean, 2 - effects.mean)
-        sizes = np.abs(exact.scores[:, 0]) / step
-        missing, fields = len(sizes) - effects.called, np.zeros((bound.FIELDS, len(mean)), np.float32)
+        missing = exact.panel.samples - effects.called
+        fields = np.zeros((bound.FIELDS + 1, len(mean)), np.float32)
         fields[bound.MEAN], fields[bound.SUM] = mean, mean * effects.called
         fields[bound.SQUARES], fields[bound.MISSING] = effects.spread + mean**2 * effects.called, missing
         fields[bound.SCORE] = np.where(effects.mean > 1, -1, 1) * effects.score / step
         fields[bound.EXPLAINED] = effects.explained.clip(0) * to_units
         fields[bound.LOST] = (exact.total - effects.total).clip(0) * to_units * (missing > 0)
-        unseen = np.append(0, np.cumsum(np.sort(sizes)[::-1] ** 2))[missing.astype(np.intp)]  # at most
-        fields[bound.SLACK] = 2 * bound.ROUNDING_STEPS * np.sqrt(missing) + exact.graininess / (2 * step)
-        fields[bound.SLACK] += _SIGMAS / self._left_scale * np.sqrt(unseen)
+        # A missing call's value is rounded: with the trait in a first marker, and alone in a second one.
+        fields[bound.SLACK] = 2 * bound.ROUNDING_STEPS * np.sqrt(missing) + exact.graininess / step
+        fields[-1] = _SIGMAS / self._left_scale * np.sqrt(np.abs(effects.unseen_squares)) / step
         return fields
 
     def _margins(self, effects: MainEffects) -> tuple[float, float, float]:
@@ -125,7 +126,8 @@ class ProductScreen:
             self.exact.panel.block(markers).hard_calls(),
         )
         block = _flipped(block, block.mean > 1)
-        fields = self.device.upload(np.pad(self._fields[:, markers], ((0, 0), (0, size - len(markers)))))
+        known = np.pad(self._fields[:, markers], ((0, 0), (0, size - len(markers))))
+        fields = self.device.upload(np.delete(known, -1 if first else bound.SLACK, axis=0))
         # The markers a count from -1 to 1; b from 0 to twice a scale, so that a missing call's mean fits too.
         scale = 1 if first else self._left_scale
         factor = block.decode(Coding(int(first), scale, 2 * scale), rows=size)
@@ -155,8 +157,8 @@ class CaseControlScreen:
     """For a binary trait with nothing else in the model: the counts alone bound it."""
 
     def __init__(self, exact: ExactPairs) -> None:
-        self.device, cases, genotypes = exact.device, exact.cases, exact.genotypes
-        self._groups = [Panel(genotypes.subset(samples=each), self.device) for each in (cases, ~cases)]
+        self.device, cases = exact.device, exact.cases
+        self._groups = [exact.panel.of_samples(each) for each in (cases, ~cases)]
         self._planes = 2 if exact.panel.is_complete else 3
         self._limits = np.zeros(bound.LIMITS)
         self._limits[[bound.CASES, bound.CONTROLS]] = cases.sum(), (~cases).sum()
@@ -164,7 +166,7 @@ class CaseControlScreen:
         self._limits[bound.IS_PRODUCT] = not exact.is_genotypic
 
     def _odds(self, cases: NDArray, controls: NDArray) -> NDArray:
-        """Of each genotype, over the root of everyone's. Any would do that the model without interaction allows."""
+        """Of each genotype, over the root of everyone's. Any would do that the null model allows."""
         overall = self._limits[bound.CASES] / self._limits[bound.CONTROLS]
         # One more sample in each genotype keeps them finite.
         cases, controls = cases + overall / (1 + overall), controls + 1 / (1 + overall)

@@ -73,7 +73,7 @@ def _restore(best: BestRows, about: dict[str, Any], rows: Rows) -> None:
 
 
 class Progress:
-    """One trait's `best` rows from the first `done` patches of `size`. With a checkpoint, they outlive the job."""
+    """One trait's `best` rows from the first `done` patches of `size`, and their checkpoint."""
 
     def __init__(self, best: BestRows, trait: str, size: int, share: Share) -> None:
         self.best, self.done, self.size = best, 0, size

@@ -94,7 +94,8 @@ class _PatchScan:
         found, waiting, survivors = best_pairs(self.exact.settings), [np.empty((2, 0), np.intp)], 0
 
         def test_waiting() -> None:
-            markers = np.sort(self.order[np.hstack(waiting)], axis=0)
+            first, second = self.order[np.hstack(waiting)]
+            markers = np.stack([np.minimum(first, second), np.maximum(first, second)])
             found.add(self.exact.test(markers, max(self.best.least_tail, found.least_tail)))
             del waiting[1:]
 
