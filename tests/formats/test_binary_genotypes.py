@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from warploci.device.simd import supported
 from warploci.errors import InputError
 from warploci.formats import vcf_genotypes, vcf_text
 from warploci.formats.cohort import load_cohort, save_cohort
@@ -153,6 +154,19 @@ def test_the_vcf_shortcut_equals_htslib(tmp_path, monkeypatch, ending):
     records = random_records(["C", "C,G,T", "*,T", ",".join("C" * n for n in range(1, 13))] * 3, "|")
     records += [("C", "GT:DP", [f"{cell}:{n}{'0' * 7}" for n, cell in enumerate(records[0][2])])]
     records += [("C", "GT", ["1", "0/.", ".", "0/1", "0"] * 14), (".", "GT", ["0/0"] * SAMPLES), records[0]]
+    imputed = [
+        "0/1:7:0.731",
+        "1|1:.:2.01",
+        "./.:3:.",
+        "1:12:0.9",
+        "0/0:5:2.5e-03",
+        ".:1:1.5",
+        "0/0",
+        "0/0:1:0",
+        "0/0:4",
+        "0|1:1:1",
+    ]
+    records[-3:-3] = [("C", "GT:DP:DS", imputed * 7), ("C", "GT:DS:DP", ["0/1:.5:3"] * SAMPLES)]
     text = write_vcf(tmp_path / "a.vcf", records).read_text().replace("\n", ending).rstrip()
     (path := tmp_path / "a.vcf.gz").write_bytes(gzip.compress(text.encode()))
     expected = read_genotypes(path)
@@ -174,6 +188,18 @@ def test_the_vcf_shortcut_hands_on_the_unusual(tmp_path, monkeypatch, cell, expe
     else:
         with pytest.raises(InputError, match=r"a\.vcf"):
             read_genotypes(path)
+
+
+@pytest.mark.parametrize("name", supported()[:-1])
+def test_the_vcf_shortcut_on_every_instruction_set(tmp_path, with_simd, name):
+    records = [
+        *random_records(["C", "C,G"]),
+        ("C", "GT:DP:DS", [f"0/1:{'0' * n}1:{n / 64}" for n in range(SAMPLES)]),
+    ]
+    path = write_vcf(tmp_path / "a.vcf", records)
+    code = f"""from warploci.formats.vcf_text import read_plain_vcf
+print(read_plain_vcf({str(path)!r}, list(range({SAMPLES})), {str(tmp_path / "spool")!r}).dosages().tolist())"""
+    assert with_simd(name, code).strip() == str(read_genotypes(path).dosages().tolist())
 
 
 def test_a_vcf_that_lost_a_sample_name_is_refused(tmp_path):

@@ -95,8 +95,9 @@ def test_a_numbered_autosome_is_not_taken_for_x(names):
     np.testing.assert_array_equal(checked.genotypes.dosages(), calls)
 
 
-def test_yeasts_tenth_chromosome_is_an_autosome():
+def test_numerals_and_linkage_groups_are_autosomes():
     assert inheritance_by_name(["chrIX", "chrX", "chrM", "3H"]) == {"chrM": "mt"}
+    assert inheritance_by_name(["L", "M", "N"]) == {}
 
 
 def test_haploid_dosages_stay():
@@ -104,6 +105,21 @@ def test_haploid_dosages_stay():
     calls[302, 0], calls[501, 1] = 0.875, 0.25
     found = sexed(calls).dosages()
     np.testing.assert_array_equal(found[[300, 302, 501], [0, 0, 1]], [np.nan, 0.875, np.nan])
+
+
+def test_a_cohort_of_x_alone():
+    checked = quality_control(sexed(sexed_calls()).subset(markers=X))
+    assert (checked.samples["inferred_sex"] == checked.samples["sex"]).all()
+    assert checked.genotypes.autosomal().shape == (200, 90)
+
+
+def test_dosages_count_in_frequencies_and_rounded_elsewhere(device):
+    dosages = np.random.default_rng(0).integers(0, 9, (40, 70)) / 4
+    dosages[3, :5] = np.nan
+    variants = quality_control(Genotypes.from_array(dosages), device=device).variants
+    np.testing.assert_allclose(variants["effect_allele_frequency"], np.nanmean(dosages, axis=1) / 2)
+    np.testing.assert_array_equal(variants["heterozygous"], (abs(dosages - 1) < 0.5).sum(axis=1))
+    np.testing.assert_array_equal(variants["homozygous_effect"], (dosages >= 1.5).sum(axis=1))
 
 
 def test_a_wrong_sex_is_reported_and_removed_on_request():

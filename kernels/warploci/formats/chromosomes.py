@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 UNKNOWN, MALE, FEMALE = 0, 1, 2  # as PLINK codes sex
 KINDS = ("x", "y", "z", "w", "mt")  # all else, pseudo-autosomal regions too, counts as an autosome
 _KIND_OF_NAME = {kind: kind for kind in KINDS} | dict.fromkeys(("m", "mito", "pt", "pltd"), "mt")
+# Beside these, X is a Roman ten, as in yeast, and M a linkage group, as in soybean.
+_NEIGHBOURS = {"x": {"ix", "xi"}, "m": {"l", "n"}}
 # The copies in a sample of unknown sex, a male and a female.
 _COPIES = {"x": (2, 1, 2), "y": (1, 1, 0), "z": (2, 2, 1), "w": (1, 0, 1), "mt": (1, 1, 1)}
 
@@ -20,11 +22,11 @@ def bare_name(chromosome: str) -> str:
 def inheritance_by_name(chromosomes: Iterable[str]) -> dict[str, str]:
     """The kind of each chromosome that is not an autosome. Numbers say nothing without the species."""
     bare = {name: bare_name(name) for name in chromosomes if isinstance(name, str)}
-    roman_ten = "x" if {"ix", "xi"} & set(bare.values()) else None  # as in yeast
+    in_series = {short for short, beside in _NEIGHBOURS.items() if beside & set(bare.values())}
     return {
         name: _KIND_OF_NAME[short]
         for name, short in bare.items()
-        if short in _KIND_OF_NAME and short != roman_ten
+        if short in _KIND_OF_NAME and short not in in_series
     }
 
 

@@ -77,7 +77,7 @@ class PgenStore:
                 return
             for (site, allele), row in zip(places, out, strict=True):
                 reader.read_dosages(site, row, allele)
-                row[row == _MISSING] = np.nan
+                np.copyto(row, np.nan, where=row == _MISSING)
 
     def _read_calls(self, reader: Any, places: list[tuple[int, int]], out: NDArray) -> None:
         from warploci.formats.repacking import pack_counts

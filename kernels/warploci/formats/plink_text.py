@@ -16,6 +16,7 @@ from warploci.formats.genotypes import marker_table
 from warploci.formats.text import open_text
 
 NOT_ALLELES = ("*", "<*>", "<NON_REF>")
+DS_SLACK = 0.02  # a VCF's dosage may be a sum of rounded probabilities
 SEX_CODES = dict.fromkeys(("1", "m", "male"), MALE) | dict.fromkeys(("2", "f", "female"), FEMALE)
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _BIM, _FAM = ("CHROM", "ID", "CM", "POS", "ALT", "REF"), ("FID", "IID", "PAT", "MAT", "SEX")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from warploci.errors import InputError
 from warploci.formats.genotypes import FileStore, Store
 from warploci.formats.output import StrPath, atomic_path
-from warploci.formats.packing import are_hard_calls, file_width, pack
+from warploci.formats.packing import are_hard_calls, file_width, pack, unpack
 from warploci.formats.text import CUT_SHORT
 
 BATCH_CALLS = 1 << 20
@@ -56,12 +56,13 @@ def spool(batches: Iterable[NDArray], samples: int, path: StrPath) -> list[Store
     offsets: list[int] = []
     with atomic_path(path) as partial, partial.open("wb") as file:
         for batch in batches:
-            if batch.dtype == np.uint8 or (not offsets and are_hard_calls(batch)):
-                file.write((batch if batch.dtype == np.uint8 else pack(batch))[:, :width].tobytes())
+            is_packed = batch.dtype == np.uint8
+            if not offsets and (is_packed or are_hard_calls(batch)):
+                file.write((batch if is_packed else pack(batch))[:, :width].tobytes())
                 packed_rows += len(batch)
                 continue
             offsets = offsets or [packed_rows * width]
-            for row in np.ascontiguousarray(batch, "<f4"):
+            for row in np.ascontiguousarray(unpack(batch, samples) if is_packed else batch, "<f4"):
                 offsets.append(offsets[-1] + file.write(codec.compress(row)))
         file.write(np.array(offsets, "<i8").tobytes())
     stores: list[Store] = [FileStore(str(path), 0, width, packed_rows, True)]

@@ -14,13 +14,12 @@ from xopen import xopen
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.output import StrPath
-from warploci.formats.plink_text import NOT_ALLELES, sites_as_markers
+from warploci.formats.plink_text import DS_SLACK, NOT_ALLELES, sites_as_markers
 from warploci.formats.spool import in_batches, spool
 from warploci.formats.text import CUT_SHORT, read_errors
 
 _MISSING, _PAST_PLOIDY = -1, -2  # in cyvcf2's arrays of alleles
 _SHORTCUT_BYTES = 1 << 20  # a smaller file is read before the shortcut is compiled
-_SLACK = 0.02  # a DS may be a sum of rounded probabilities
 _BGZF_END = bytes.fromhex(
     "1f8b08040000000000ff0600424302001b0003000000000000000000"
 )  # SAM specification, 4.1.2
@@ -72,7 +71,7 @@ def _dosages(path: StrPath, record: Any) -> NDArray:
         ploidy = (alleles != _PAST_PLOIDY).sum(axis=0, dtype=np.float32)
         ploidy[(ploidy <= 1) & (alleles[0] < 0)] = max(2, len(alleles))
         dosages = imputed.T * (2 / ploidy)
-        if ((dosages < -_SLACK) | (dosages > 2 + _SLACK)).any():
+        if ((dosages < -DS_SLACK) | (dosages > 2 + DS_SLACK)).any():
             raise InputError(
                 path, "has a DS outside 0 to the ploidy of GT", "Correct it, or remove DS.", place
             )

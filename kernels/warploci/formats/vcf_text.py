@@ -1,4 +1,4 @@
-"""A shortcut for the commonest large VCF: text with haploid or diploid GT and no DS.
+"""A shortcut for the commonest large VCF: text with haploid or diploid GT, and DS only at two alleles.
 
 It only recognises. Whatever else it meets, faults included, is left to htslib.
 """
@@ -15,17 +15,20 @@ from xopen import xopen
 
 from warploci.device.jit import kernel, subroutine
 from warploci.device.lanes import where
+from warploci.device.masks import first_lane
 from warploci.device.vectors import any_lane, lane_count, load, reinterpret, splat, store
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.output import StrPath
 from warploci.formats.packing import fill_padding, padded_width
-from warploci.formats.plink_text import split_sites
+from warploci.formats.plink_text import DS_SLACK, split_sites
 from warploci.formats.repacking import pack_counts
 from warploci.formats.spool import spool
 from warploci.formats.text import read_errors
 
 _TAB, _NEWLINE, _RETURN, _COLON, _COMMA, _DOT, _SLASH, _BAR, _ZERO, _G, _T, _D, _S = b"\t\n\r:,./|0GTDS"
-_CHUNK, _SLACK, _MISSING = 1 << 19, 64, -9  # a register may be loaded up to _SLACK bytes past the text
+_E, _MINUS = b"e-"
+_POWERS = 10.0 ** np.arange(22)
+_CHUNK, _SLACK, _MISSING = 1 << 19, 128, -9  # registers are loaded up to _SLACK bytes past the text
 _SITE_COLUMNS = {"CHROM": 0, "POS": 1, "ID": 2, "REF": 3, "ALT": 4, "FILTER": 6}
 
 
@@ -34,12 +37,46 @@ class UnusualError(Exception):
 
 
 @subroutine
-def _read_calls(text: NDArray, at: int, allele: int, alleles: int, samples: int, counts: NDArray) -> int:
-    """Count one allele in a line's calls. Returns where the next line starts, or -1."""
-    sample, step, retry, dot = 0, lane_count(text) // 4, 0, splat(np.uint32(_DOT))
+def _cell_end(text: NDArray, at: int) -> int:
+    """The next tab or newline."""
+    while True:
+        found = first_lane(load(text, at) <= _NEWLINE)
+        at += found
+        if found < lane_count(text):
+            return at
+
+
+@subroutine
+def _dosage(text: NDArray, at: int, end: int, field: int) -> float:
+    """The number after `field` colons: NaN if it is missing, and -1 if it is not plain."""
+    for _ in range(field):
+        while at < end and text[at] != _COLON:
+            at += first_lane(load(text, at) == _COLON)
+        if at >= end:
+            return np.nan
+        at += 1
+    digits, point, start = 0, -1, at
+    while _ZERO <= text[at] <= _ZERO + 9 or (text[at] == _DOT and point < 0):
+        digits, point = (digits, at) if text[at] == _DOT else (10 * digits + text[at] - _ZERO, point)
+        at += 1
+    length, decimals = at - start, at - point - 1 if point >= 0 else 0
+    if text[at] == _E and text[at + 1] == _MINUS and text[at + 2] == _ZERO and 0 <= text[at + 3] - _ZERO <= 9:
+        decimals, at = decimals + text[at + 3] - _ZERO, at + 4
+    if not 0 < length <= 12 or (at < end and text[at] != _COLON and text[at] != _RETURN):
+        return -1.0
+    return np.nan if length == 1 and point >= 0 else digits / _POWERS[decimals]
+
+
+@subroutine
+def _read_cells(
+    text: NDArray, at: int, allele: int, alleles: int, field: int, counts: NDArray, dosages: NDArray
+) -> int:
+    """Count one allele in a line's calls, and read DS if it is a `field`. Returns the next line's start or -1."""
+    samples, step, dot = len(dosages), lane_count(text) // 4, splat(np.uint32(_DOT))
     zero, one, wanted = splat(np.uint32(0)), splat(np.uint32(1)), splat(np.uint32(allele))
+    sample, retry = 0, samples if field or alleles > 9 else 0
     while sample < samples:
-        if sample >= retry and sample + step < samples and alleles < 10:
+        if sample >= retry and sample + step < samples:
             cells = reinterpret(load(text, at), np.uint32)  # such as "0/1\t"
             a, b, marks = cells & 255, cells >> 16 & 255, cells >> 8 & 0xFF00FF
             odd = (marks != _SLASH | _TAB << 16) & (marks != _BAR | _TAB << 16)
@@ -50,63 +87,73 @@ def _read_calls(text: NDArray, at: int, allele: int, alleles: int, samples: int,
                 )
                 sample, at = sample + step, at + 4 * step
                 continue
-            retry = sample + step
-        ploidy, count, missing = 0, 0, False
+            retry = sample + 64
+        ploidy, count, missing, end = 0, 0, False, _cell_end(text, at)
         while ploidy == 0 or text[at - 1] == _SLASH or text[at - 1] == _BAR:
             number, start = 0, at
-            while _ZERO <= text[at] <= _ZERO + 9 and number <= alleles:
+            while _ZERO <= text[at] <= _ZERO + 9 and at < start + 4:
                 number, at = 10 * number + text[at] - _ZERO, at + 1
-            if at == start:
-                if text[at] != _DOT:
-                    return -1
+            if at == start and text[at] == _DOT:
                 missing, at = True, at + 1
-            if number > alleles:
+            if at == start or number > alleles:
                 return -1
             ploidy, count, at = ploidy + 1, count + (number == allele), at + 1
-        if text[at - 1] == _COLON or text[at - 1] == _RETURN:
-            at += 1
-            while text[at - 1] > _NEWLINE:
-                at += 1
-        if ploidy > 2 or text[at - 1] != (_TAB if sample + 1 < samples else _NEWLINE):
+        is_whole = at > end or text[at - 1] == _COLON or text[at - 1] == _RETURN
+        if ploidy > 2 or not is_whole or text[end] != (_TAB if sample + 1 < samples else _NEWLINE):
             return -1
-        counts[sample], sample = _MISSING if missing else count * (3 - ploidy), sample + 1
+        if field:
+            dosage = _dosage(text, at - 1, end, field) * (2 if ploidy == 1 and not missing else 1)
+            if dosage < 0 or dosage > 2 + DS_SLACK:
+                return -1
+            dosages[sample] = 2.0 if dosage > 2 else dosage
+        counts[sample], sample, at = _MISSING if missing else count * (3 - ploidy), sample + 1, end + 1
     return at
 
 
-@kernel(_nrt=False)
-def _read_lines(text: NDArray, at: int, end: int, samples: int, counts: NDArray, sites: NDArray) -> tuple:
-    """Fill `counts`, a row an ALT, and copy each line to `sites` up to its INFO. `text[end - 1]` ends a line.
+@subroutine
+def _is_key(text: NDArray, at: int, first: int, second: int) -> bool:
+    return bool(
+        text[at] == first and text[at + 1] == second and (text[at + 2] == _COLON or text[at + 2] == _TAB)
+    )
 
-    Returns where it stopped or -1, and how much it filled of both.
+
+@kernel(_nrt=False)
+def _read_lines(text: NDArray, at: int, end: int, counts: NDArray, dosages: NDArray, sites: NDArray) -> tuple:
+    """Fill `counts` or `dosages`, a row an ALT, and copy each line to `sites` up to its INFO.
+
+    Returns where it stopped or -1, how much it filled of both, and whether the rows are dosages.
     """
-    rows = written = 0
+    rows, written, are_dosages = 0, 0, False
     while at < end:
-        start, tabs, alleles, copied, has_alt = at, 0, 1, 0, True
+        start, tabs, alleles, copied, colons, field, has_alt = at, 0, 1, 0, 0, 0, True
         while tabs < 9:
-            byte = text[at]
-            if byte == _NEWLINE or (tabs == 8 and byte == _D and text[at + 1] == _S):
-                return -1, 0, 0
-            alleles, at = alleles + (tabs == 4 and byte == _COMMA), at + 1
+            byte, at = text[at], at + 1
+            if byte == _NEWLINE:
+                return -1, 0, 0, False
+            alleles += tabs == 4 and byte == _COMMA
+            if tabs == 8 and byte == _COLON:
+                colons += 1
+                field = colons if _is_key(text, at, _D, _S) else field
             if byte == _TAB:
                 tabs += 1
                 if tabs == 4:
                     has_alt = text[at] != _DOT or text[at + 1] != _TAB
                 if tabs == 7:
                     copied = at - start
-                if tabs == 8 and (text[at] != _G or text[at + 1] != _T or text[at + 2] > _COLON):
-                    return -1, 0, 0
-        if rows + alleles > len(counts):
-            return start if rows else -1, rows, written
-        calls = at
-        for allele in range(alleles):
-            at = _read_calls(text, calls, allele + 1, alleles, samples, counts[rows + allele])
+                if tabs == 8 and not _is_key(text, at, _G, _T):
+                    return -1, 0, 0, False
+        if rows + alleles > len(counts) or (field and alleles > 1) or (rows and are_dosages != (field > 0)):
+            return start if rows else -1, rows, written, are_dosages
+        cells, are_dosages = at, field > 0
+        for n in range(alleles):
+            at = _read_cells(text, cells, n + 1, alleles, field, counts[rows + n], dosages[rows + n])
         if at < 0:
-            return -1, 0, 0
+            return -1, 0, 0, False
         if has_alt:
             for n in range(copied):
                 sites[written + n] = text[start + n]
             rows, written = rows + alleles, written + copied
-    return at, rows, written
+    return at, rows, written, are_dosages
 
 
 def _whole_lines(file: IO[bytes], size: int) -> Iterator[tuple[NDArray[np.uint8], int]]:
@@ -126,6 +173,7 @@ def read_plain_vcf(path: StrPath, samples: list[str], spool_path: StrPath) -> Ge
     """As `read_vcf`, which has checked the header. May raise `UnusualError`."""
     count, written = len(samples), bytearray()
     counts = np.zeros((max(16, _CHUNK // count), 4 * padded_width(count)), np.int8)
+    dosages = np.empty((len(counts), count), np.float32)
 
     def batches(file: IO[bytes]) -> Iterator[NDArray]:
         if not any(line.startswith(b"#CHROM") for line in iter(file.readline, b"")):
@@ -133,10 +181,13 @@ def read_plain_vcf(path: StrPath, samples: list[str], spool_path: StrPath) -> Ge
         for text, end in _whole_lines(file, _CHUNK + 8 * count):
             at, sites = 0, np.empty(end, np.uint8)
             while at < end:
-                at, rows, length = _read_lines(text, at, end, count, counts, sites)
+                at, rows, length, are_dosages = _read_lines(text, at, end, counts, dosages, sites)
                 if at < 0:
                     raise UnusualError
                 written.extend(sites[:length].data)
+                if are_dosages:
+                    yield dosages[:rows]
+                    continue
                 pack_counts(
                     counts[:rows].view(np.uint32), packed := np.empty((rows, padded_width(count)), "u1")
                 )

@@ -47,7 +47,7 @@ def _by_sample(block: CallBlock) -> NDArray[np.float64]:
 def tally(genotypes: Genotypes, device: Device, by_sample: bool = True) -> Tally:
     """Without `by_sample`, the samples' counts are left at zero."""
     markers, samples = genotypes.shape
-    calls_a_batch = (1 << (27 if device.is_gpu else 25)) if genotypes.hard_calls else 1 << 21
+    calls_a_batch = (1 << (27 if device.is_gpu else 25)) if genotypes.hard_calls else 1 << 19
     size = int(np.clip(calls_a_batch // max(samples, 1), 32, 16384))
     calls, copies, totals = np.zeros((markers, 3), np.int64), np.zeros(markers), np.zeros((4, samples))
 
