@@ -130,6 +130,8 @@ def _streamed_scores(
     device, dispersion = design.device, fit_dispersion(null, settings.seed)
     model, related = _working_model(null, settings, tested.hard_calls, device), components.relationship
     ratio, factor = (model.loadings**2).sum(axis=1).mean(keepdims=True), 1.0
+    if folds is not None and np.ptp(folds[1]):  # among relatives, the others stand in for what is left out
+        ratio /= 1 - (np.bincount(folds[1][folds[1] >= 0]) ** 2).sum() / len(folds[1]) ** 2
     if dispersion.deficit:
         count = max(2, _CALIBRATION_COLUMNS // design.tested)
         drawn = np.unique(np.random.default_rng(settings.seed).integers(tested.shape[0], size=count))
