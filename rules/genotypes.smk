@@ -9,7 +9,6 @@ if "genotypes" in settings:
     if "sex" in genotypes:
         require("phenotypes", "genotypes.sex")
     GENOTYPE_CODE = code_digest("warploci.genotypes.stage")
-    CONVERTED = "results/genotypes/prepared/converted{part}"
     SAMPLE_FILE = genotypes.get("sample_file")
     QC_KEYS = ["min_maf", "max_variant_missing", "max_sample_missing", "min_hwe_p", "sample_file", "sex"]
     QC_KEYS += ["autosomes", "inheritance", "remove_sex_mismatches", "remove_duplicates"]
@@ -23,7 +22,7 @@ if "genotypes" in settings:
             files = [path, *file_sets.companions(path, SAMPLE_FILE)]
             if file_sets.format_of(path) not in file_sets.STREAMED:
                 TO_CONVERT[str(part)] = files
-                files = [CONVERTED.format(part=part) + suffix for suffix in (".parquet", ".bin")]
+                files = multiext(f"results/genotypes/prepared/converted{part}", ".parquet", ".bin")
             GENOTYPE_PARTS.append(files[0])
             STORED_GENOTYPES += files
 
@@ -37,8 +36,8 @@ if "genotypes" in settings:
             genotypes=lambda wildcards: TO_CONVERT[wildcards.part],
             map=genotypes.get("map", []),
         output:
-            cohort=CONVERTED + ".parquet",
-            calls=CONVERTED + ".bin",
+            cohort="results/genotypes/prepared/converted{part}.parquet",
+            calls="results/genotypes/prepared/converted{part}.bin",
         log:
             "logs/genotypes/convert{part}.log",
         benchmark:

@@ -198,7 +198,8 @@ def test_the_vcf_shortcut_on_every_instruction_set(tmp_path, with_simd, name):
     ]
     path = write_vcf(tmp_path / "a.vcf", records)
     code = f"""from warploci.formats.vcf_text import read_plain_vcf
-print(read_plain_vcf({str(path)!r}, list(range({SAMPLES})), {str(tmp_path / "spool")!r}).dosages().tolist())"""
+found = read_plain_vcf({str(path)!r}, list(range({SAMPLES})), {str(tmp_path / "spool")!r})
+print(found.dosages().tolist())"""
     assert with_simd(name, code).strip() == str(read_genotypes(path).dosages().tolist())
 
 

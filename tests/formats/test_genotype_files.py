@@ -45,6 +45,12 @@ def test_a_short_bed_is_refused(tmp_path):
         read_genotypes(tmp_path / "a.bed")
 
 
+def test_a_bed_needs_its_bim(tmp_path):
+    (tmp_path / "a.bed").touch()
+    with pytest.raises(InputError, match=r"has no a\.bim beside it"):
+        read_genotypes(tmp_path / "a.bed")
+
+
 def test_vcf(tmp_path):
     (tmp_path / "a.vcf").write_text(VCF)
     genotypes = read_genotypes(tmp_path / "a.vcf")

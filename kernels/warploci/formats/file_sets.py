@@ -60,7 +60,9 @@ def companions(path: StrPath, sample_file: StrPath | None = None) -> list[Path]:
 
     def first_found(*suffixes: str) -> Path:
         choices = [path.with_suffix(suffix) for suffix in suffixes]
-        return next((choice for choice in choices if choice.exists()), choices[0])
+        if found := [choice for choice in choices if choice.exists()]:
+            return found[0]
+        raise InputError(path, f"has no {choices[0].name} beside it", "Keep a set's files in one folder.")
 
     if kind == "bed":
         return [first_found(".bim"), Path(sample_file or first_found(".fam"))]

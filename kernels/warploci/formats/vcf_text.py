@@ -71,7 +71,7 @@ def _dosage(text: NDArray, at: int, end: int, field: int) -> float:
 def _read_cells(
     text: NDArray, at: int, allele: int, alleles: int, field: int, counts: NDArray, dosages: NDArray
 ) -> int:
-    """Count one allele in a line's calls, and read DS if it is a `field`. Returns the next line's start or -1."""
+    """Count one allele in a line, and read DS if it is a `field`. Returns the next line's start or -1."""
     samples, step, dot = len(dosages), lane_count(text) // 4, splat(np.uint32(_DOT))
     zero, one, wanted = splat(np.uint32(0)), splat(np.uint32(1)), splat(np.uint32(allele))
     sample, retry = 0, samples if field or alleles > 9 else 0
