@@ -38,7 +38,7 @@ class Tables:
                 "df": rows["df"],
                 "p_joint": probabilities(rows["joint"]),
             }
-        return table | ({"method": rows["method"]} if "method" in rows else {})
+        return table | ({"method": pa.array(rows["method"], pa.string())} if "method" in rows else {})
 
     def of_pairs(self, rows: Rows) -> Table:
         table = {name: self._names(rows[name]) for name in ("marker1", "marker2")}
