@@ -94,7 +94,7 @@ def test_equals_one_regression_at_a_time(device, kind, trait, covariates):
         if kind == "genotypic":
             cells = [(3 * a + b == cell) + 0 * a * b for cell in range(9)]
             without, added = [*without, a * a, b * b], cells
-            least = 5 if trait == "y" else 2.5 / records[trait].mean()
+            least = 5 if trait == "y" else 5 / records[trait].mean()
             without += [cell for cell in cells if np.nansum(cell) < least]
         elif kind in records:
             levels = [records[kind] == level for level in "bc"] if kind == "site" else [records[kind]]
@@ -123,7 +123,7 @@ def test_measurements_may_have_any_units(device, trait):
 SCREENED = [
     ("ill", 0, PLAIN | GENOTYPIC),
     ("ill", 0.05, PLAIN | GENOTYPIC | UNFILTERED),
-    ("rare", 0.05, PLAIN | GENOTYPIC),
+    ("rare", 0.05, PLAIN | GENOTYPIC | {"min_cell_count": 1}),
     ("ill", 0.05, PLAIN),
     ("rare", 0, PLAIN | UNFILTERED),
     ("rare", 0, PLAIN | {"covariates": ["age"]}),
@@ -171,6 +171,18 @@ def test_more_samples_than_sixteen_bits_count(device):
 def test_narrower_vectors(with_simd, name):
     with_simd(
         name, "import sys; sys.path.append('scan'); import test_pairs; test_pairs.check_counting_screens()"
+    )
+
+
+@pytest.mark.parametrize(("trait", "settings"), [("y", {}), ("ill", GENOTYPIC)])
+def test_many_tiles_read_from_the_store_give_the_same(monkeypatch, trait, settings):
+    genotypes, records = study(50, 4, 1700, 0.01)
+    options = {"report_p": 1e-3, "max_rows": 300, "device": "cpu", **PLAIN, **settings}
+    expected = pairs_of(genotypes, records, trait, threads=1, **options)
+    monkeypatch.setattr("warploci.scan.pair_calls._MOST_HOST_BYTES", 0)
+    assert len(expected) == 300
+    pd.testing.assert_frame_equal(
+        pairs_of(genotypes, records, trait, threads=3, **options), expected, rtol=1e-9
     )
 
 

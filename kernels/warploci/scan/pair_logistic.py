@@ -5,6 +5,7 @@ the mixed model's score test, moved by as much as the likelihood ratio differs f
 offset.
 """
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,8 @@ from warploci.scan.pair_exact import MAIN_EFFECTS, ExactPairs
 from warploci.scan.results import Rows
 from warploci.scan.settings import ScanSettings
 from warploci.scan.tails import chi_square_tail
+
+logger = logging.getLogger(__name__)
 
 _MOST_STEPS, _SETTLED, _RIDGE, _UNBOUNDED = 60, 1e-11, 1e-12, 1e9
 # The variance is known. Over this residual sum of squares, statistics become shares like any trait's.
@@ -118,8 +121,14 @@ class LogisticPairs(ExactPairs):
         # outcomes are equally common, 2 log 2 times.
         p = np.minimum(null.means, 1 - null.means).clip(1e-9)
         self._excess = 1.1 * np.average(-2 * np.log1p(-p) * (1 - p) / p, weights=null.weights)
-        if self.is_genotypic:  # a cell must be expected to hold half this many of each outcome
-            self.least_cell /= 2 * rarer
+        if self.is_genotypic:  # a cell must be expected to hold this many of each outcome
+            self.least_cell /= rarer
+            if panel.samples < 8 * self.least_cell:
+                logger.warning(
+                    "%s: with %d of the rarer outcome, few pairs fill four cells; use `pair_test: product`",
+                    group.traits[0],
+                    round(rarer * model.records),
+                )
         is_bare = model.rank == 1 and not group.has_repeats and not self.has_random_effects
         if is_bare and (
             self.is_genotypic or (panel.genotypes.hard_calls and (model.drops_missing or panel.is_complete))

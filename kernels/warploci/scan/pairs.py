@@ -41,13 +41,14 @@ def _screen_type(exact: ExactPairs) -> type[CaseControlScreen | ProductScreen | 
 def _sizes(exact: ExactPairs, pairs: PairSet) -> tuple[int, int]:
     """Markers along a tile, which is one product; and along a patch, whose tiles share prepared markers."""
     is_gpu, samples = exact.device.is_gpu, exact.panel.samples
-    most_calls, most_steps = (1 << 29, 24) if is_gpu else (1 << 25, 4)
+    most_calls, most_steps = (1 << 29, 24) if is_gpu else (1 << 25, 2)
     if _screen_type(exact) in (None, FloatScreen):
-        most_calls, most_steps = most_calls // 16, most_steps // 4
+        most_calls, most_steps = most_calls // 16, max(1, most_steps // 4)
     tile = MARKER_STEP * int(np.clip(most_calls // (MARKER_STEP * samples), 1, most_steps))
     most_tiles = min(2 * most_calls // (tile * samples), 16) if _screen_type(exact) else 1
     # Enough patches for all threads to have work.
-    return tile, tile * max(1, min(most_tiles, int(np.sqrt(pairs.count / (8 if is_gpu else 64))) // tile))
+    side = int(np.sqrt(pairs.count / (8 if is_gpu else 4 * exact.device.threads)))
+    return tile, tile * max(1, min(most_tiles, side // tile))
 
 
 class _PatchScan:
