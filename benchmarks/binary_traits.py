@@ -1,18 +1,19 @@
 """Scans of binary traits from files to files, beside PLINK 2. Takes the options of genotypes_and_scans.py."""
 
-import genotypes_and_scans as harness
 import pandas as pd
+
+import genotypes_and_scans as harness
 from genotypes_and_scans import COVARIATES, GLM, Case, scan
 
 simulate_cohort = harness.simulate
 
 
 def simulate(folder, case):
-    """Adds a trait with half of the samples as cases, and one with 1 in 100."""
+    """Adds a trait with half of the samples as cases, and one with 1 in 100 but at least 50."""
     simulate_cohort(folder, case)
     table = pd.read_table(folder / "traits.tsv")
     liability = table["y0"] + 0.3 * table["c0"] + 0.3 * table["c1"]
-    for name, share in (("common", 0.5), ("rare", 0.01)):
+    for name, share in (("common", 0.5), ("rare", max(0.01, 50 / len(table)))):
         table[name] = 1 + (liability > liability.quantile(1 - share))
     table.to_csv(folder / "traits.tsv", sep="\t", index=False)
 

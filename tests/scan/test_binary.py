@@ -118,7 +118,7 @@ def test_classical_interactions(device, environment):
 
 
 def test_separation_gets_firths_estimate(device):
-    genotypes, records = study(300, 2)
+    _, records = study(300, 2)
     dosages = np.zeros((2, 300))
     dosages[0, np.flatnonzero(records["y"])[:25]], dosages[1, np.flatnonzero(records["y"] == 0)[:7]] = 1, 2
     found = scan(Genotypes.from_array(dosages), records, device)
@@ -294,3 +294,18 @@ def test_a_hit_under_relatedness_has_its_true_effect(device):
     planted = found.hits[found.hits["marker1"] == genotypes.markers["marker"][0]]
     assert planted["significant"].sum() == 8
     assert planted["beta"].mean() == pytest.approx(1, abs=0.15)  # quasi-likelihood shrinks effects a little
+
+
+@pytest.mark.parametrize("relatedness", ["none", "loco"])
+def test_markers_with_nothing_to_test(device, relatedness):
+    """The first chromosome does not vary, and on the second no carrier is a case, or every one is."""
+    genotypes, records = families()
+    dosages, random = genotypes.dosages(), np.random.default_rng(6)
+    dosages[:150] = np.resize([0, 1, 2, np.nan], 150)[:, None]
+    dosages[150:250] = (random.random((100, 320)) < 0.1) & (
+        records["y"].to_numpy() == np.arange(100)[:, None] % 2
+    )
+    genotypes = Genotypes.from_array(dosages, markers=genotypes.markers)
+    found = scan(genotypes, records, device, "gxe", environment="age", relatedness=relatedness)
+    assert found[["beta", "p_value", "p_joint", "method"]][:150].isna().all(axis=None)
+    assert found["p_value"][150:].min(skipna=False) > 1e-4

@@ -77,7 +77,7 @@ def test_other_tests_with_few_cases_and_carriers(test, environment):
 
 @pytest.mark.parametrize("prevalence", [0.5, 0.03])
 def test_the_mice_are_calibrated(data, prevalence):
-    """Chromosomes 12 to 19 have no effects, and are left out as one. Linkage leaves too few tests for 1e-4."""
+    """Chromosomes 12 to 19 have no effects, and are left out as one. Too few are independent for 1e-4."""
     mice = read_plink(data / "statgen/mouse_hs1940/mouse_hs1940.bed").subset(samples=slice(0, None, 2))
     mice = mice.subset(markers=abs(mice.dosages().mean(axis=1) - 1) < 0.98)
     chromosome = mice.markers["chromosome"].astype(int).to_numpy()

@@ -119,7 +119,7 @@ class Expansion:
         return _Series(sums[:, 1 : _ORDER + 1, None], crossed, pull, (curvature, first, second), kept)
 
     def _newton(self, series: _Series, beta: Any, delta: Any) -> tuple[Any, Any, Any, Any]:
-        """The step in beta and its precision; delta's step at a fixed beta, and how far it falls with beta."""
+        """The step in beta and its precision; delta's step at a fixed beta, and its fall with beta."""
         xp, (curvature, first, second), scalar = self._device.xp, series.squares, beta[:, None]
         terms = scalar**self._orders / self._factorials
         crossed = [_derivative(terms, series.crossed, order) for order in range(3)]

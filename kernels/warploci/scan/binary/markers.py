@@ -58,7 +58,7 @@ class BinaryScan:
             found = {column: rows[column] for column in ("beta", "standard_error", "statistic", "df", TAIL)}
             found |= {"joint": rows["joint"]} if "joint" in rows else {}
             found |= {"trait": np.full(len(block), self.traits[name]), "marker1": markers[part]}
-            self.hits.add(found, np.count_nonzero(rows["df"]))
+            self.hits.add(found, int(np.count_nonzero(rows["df"])))
             frequency = download(block.mean) / (np.nan if self.tested.are_measurements else 2)
             return [(name, self.encode(rows | {"effect_allele_frequency": frequency}))] if self.encode else []
 

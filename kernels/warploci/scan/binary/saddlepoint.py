@@ -39,9 +39,9 @@ class _Tilting:
         shifted += self._log_odds if len(self._log_odds) == 1 else self._log_odds[index]
         means = expit(shifted, xp)
         weighted = columns * (means * (1 - means))[:, None]
-        sums = [_log_partition(shifted, means, xp)[:, None], row_dots(columns, means[:, None], device)]
+        parts = [_log_partition(shifted, means, xp)[:, None], row_dots(columns, means[:, None], device)]
         sums = download(
-            xp.hstack(sums + [row_dots(columns, weighted[:, n : n + 1], device) for n in range(width)])
+            xp.hstack(parts + [row_dots(columns, weighted[:, n : n + 1], device) for n in range(width)])
         )
         curvature = sums[:, 1 + width :].reshape(count, width, width)
         cumulants = sums[:, 0] - self._untilted[which] - np.vecdot(tilts, self._centres[which])

@@ -72,7 +72,7 @@ class MarkerTests:
         testable, score = rows["df"] > 0, rows["score"]
         tail, far = (_beyond(p, score, rows["df"]) for p in (_TAIL_P, _FAR_P))
         # Near separation Wald's statistic shrinks as the effect grows (Hauck and Donner 1977, JASA 72:851).
-        shrunken = far & (rows["statistic"] < score / 2)
+        shrunken = far & (rows["statistic"] < score / 4)
         doubtful = testable & (shrunken | (rows["method"] != _WALD) | (not self._balanced))
         # A strong main effect changes the weights, so the null model's no longer serve for what follows it.
         strong = _beyond(_FAR_P, rows["main"], rows["main_df"])
@@ -94,7 +94,9 @@ class MarkerTests:
     def _score_tests(self, block: Block) -> Rows:
         sums, records = self._scores.sums(block, self._design)
         tests, xp = f_tests(sums, self._design.tested, self._device.xp), self._device.xp
-        parts = tests.explained, tests.slope, tests.precision, tests.before, tests.tested, tests.tested_before
+        varies = block.sum_of_squares > 1e-14 * block.called * block.mean**2  # or the sums are rounding error
+        parts = [tests.explained, tests.slope, tests.precision]
+        parts += [each * varies for each in (tests.before, tests.tested, tests.tested_before)]
         stacked = xp.vstack([xp.broadcast_to(each, (1, len(block))) for each in (*parts, records)])
         return _score_rows(*download(stacked))
 
@@ -199,7 +201,9 @@ class MarkerTests:
         log_odds = self._regressions.fit(basis.columns[:, :1], present, firth=False).log_odds
         again = self._regressions.orthonormal(basis.columns, present, log_odds)
         kept, gap = _mixed_model_terms(rows, places, basis)
-        deviates = download(again.scores[:, -1]) + gap / download(again.lengths[:, -1])
+        # If no carrier is a case, no information is left, and the gap must vanish with it.
+        lengths = np.minimum(download(again.lengths[:, -1]), 1e9)
+        deviates = download(again.scores[:, -1]) + gap * np.minimum(lengths, 1 / lengths)
         rows["statistic"][places] = deviates**2 / kept * self._tail_factors(again, present, log_odds)
         rows["method"][places] = _SADDLEPOINT
 
