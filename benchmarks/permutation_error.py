@@ -21,7 +21,7 @@ CASES = {
     "loco": (1000, 2, 2000, {}),
     "repeats": (200, 8, 1000, {"relatedness": "all", "tests": "gxe", "environment": "site"}),
     "binary": (400, 8, 1000, {"relatedness": "all"}),
-    "pairs": (400, 80, 1000, {"tests": "epistasis"}),
+    "pairs": (200, 200, 600, {"tests": "epistasis"}),
 }
 
 
@@ -49,14 +49,15 @@ def measure(path, case):
     def best_tails(ids):
         return scan(ids, names).hits.groupby("trait")[TAIL].max().reindex(names, fill_value=0)
 
+    permutations = 199 if case == "pairs" else 999
     few, started = scan(mice.samples, names[:4]), time.process_time()
-    own = scan_findings(few, permutations=999, joint_model=False, threads=1).thresholds[TAIL].mean()
+    own = scan_findings(few, permutations=permutations, joint_model=False, threads=1).thresholds[TAIL].mean()
     seconds, best = (time.process_time() - started) / 4, best_tails(mice.samples)
     naive = best_tails(random.permutation(mice.samples)).quantile(0.95)
     print(
         f"{case}: {count} mice, {len(settings['markers'])} markers, {traits} traits; error "
         f"{(best > own).mean():.3f} at {own:.2f}, naive {(best > naive).mean():.3f} at {naive:.2f}; "
-        f"{seconds:.1f} s for 999 permutations",
+        f"{seconds:.1f} s for {permutations} permutations",
         flush=True,
     )
 
