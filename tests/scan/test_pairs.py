@@ -148,13 +148,31 @@ def test_screens_lose_no_pair(device, trait, missing_rate, settings):
     pd.testing.assert_frame_equal(screened, every[every["p_value"] <= 0.03], rtol=1e-7)
 
 
+@pytest.mark.parametrize(
+    ("trait", "settings"),
+    [("y", BY_SEX), ("y", {"mixed_model": "matrix_free"}), ("ill", PLAIN), ("ill", PLAIN | GENOTYPIC)],
+)
+def test_repeated_records_of_dosages(device, trait, settings):
+    genotypes, records = study(50, 4, 30, 0.02, min_frequency=0.3)
+    genotypes = Genotypes.from_array(0.9 * genotypes.dosages(), markers=genotypes.markers)
+    noise = np.random.default_rng(1).normal(size=len(records))
+    again = records.assign(y=records["y"] + noise, ill=records["ill"] ^ (noise > 0.7), sex=1 - records["sex"])
+    every, screened = (
+        pairs_of(genotypes, pd.concat([records, again]), trait, report_p=p, device=device, **settings)
+        for p in (1, 0.09)
+    )
+    assert 0.3 < every["p_value"].median() < 0.7
+    assert len(screened) > 5
+    pd.testing.assert_frame_equal(screened, every[every["p_value"] <= 0.09], rtol=1e-7)
+
+
 def check_counting_screens(device="cpu", samples=2300):
     """With more samples than a byte can count."""
     for missing_rate in (0, 0.04):
         genotypes = simulate_unrelated(samples, 30, missing_rate=missing_rate)
         y = np.random.default_rng(0).normal(size=samples)
         records = pd.DataFrame({"id": genotypes.samples, "y": y, "ill": 1 * (y > 0)})
-        for trait, test in (("y", {}), ("ill", GENOTYPIC)):
+        for trait, test in (("y", {}), ("ill", {}), ("ill", GENOTYPIC)):
             every, screened = (
                 pairs_of(genotypes, records, trait, report_p=p, device=device, **PLAIN, **test)
                 for p in (1, 0.09)
