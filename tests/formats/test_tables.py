@@ -98,3 +98,9 @@ def test_a_failed_write_leaves_nothing(tmp_path):
     with pytest.raises(Exception, match="same length"):
         write_table(tmp_path / "t.tsv", {"a": [1, 2], "b": [1]})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("cells", [("1,197.25", "-2,000", "3"), ("1.197,25", "\N{MINUS SIGN}2.000", "3,0")])
+def test_thousands_marks_are_read_where_they_are_plain(tmp_path, cells):
+    path = saved(tmp_path, "id\tx\n" + "".join(f"s\t{cell}\n" for cell in cells))
+    assert read_phenotypes(path).values("x").tolist() == [1197.25, -2000, 3]

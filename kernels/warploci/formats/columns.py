@@ -17,11 +17,24 @@ from warploci.formats.tables import Header, open_table
 MISSING_CODES = ("", "NA", "N/A", "#N/A", "NaN", ".")
 _NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
 _MAYBE_THOUSANDS = r"^[+-]?([1-9]\d{0,2},\d{3}|\d{1,3})$"
+_LOOKS_NUMERIC = r"^[+\x{2212}-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?$"
+_GROUPED = r"^[+-]?(\d{{1,3}}([{thousands}]\d{{3}})+|\d+)([{decimal}]\d+)?$"
 _CELLS_A_CHUNK = 1 << 20
 
 
 def _first(mask: pa.Array) -> int:
     return int(pc.index(mask, True).as_py())
+
+
+def _without_thousands(cells: pa.Array) -> pa.Array:
+    """Where a cell with two marks, such as 1,197.25, shows which of them groups thousands."""
+    if pc.match_substring_regex(cells, "[.,].*[.,]").true_count:
+        for thousands, decimal in (",.", ".,"):
+            if pc.all(
+                pc.match_substring_regex(cells, _GROUPED.format(thousands=thousands, decimal=decimal))
+            ).as_py():
+                return pc.replace_substring(pc.replace_substring(cells, thousands, ""), decimal, ".")
+    return cells
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,7 @@ class Table:
         try:
             return self.numbers(name)
         except InputError:
-            if pc.mean(pc.match_substring_regex(self._known(name), _NUMBER)).as_py() > 0.5:
+            if pc.mean(pc.match_substring_regex(self._known(name), _LOOKS_NUMERIC)).as_py() > 0.5:
                 raise
             return self.labels(name)
 
@@ -101,9 +114,14 @@ class Table:
         return [float(code.replace(",", ".")) for code in set(numeric.to_pylist())]
 
     def _with_decimal_points(self, name: str, cells: pa.Array) -> pa.Array:
+        cells = _without_thousands(pc.replace_substring(cells, "\N{MINUS SIGN}", "-"))
         if (row := _first(pc.invert(pc.match_substring_regex(cells, _NUMBER)))) >= 0:
-            remedy = "Correct it, or if it means a missing value, list it under `phenotypes: missing`."
+            remedy = (
+                "Correct it, or write NA. Other codes for a missing phenotype go under `phenotypes: missing`."
+            )
             raise self.error(row, name, f"{cells[row].as_py()!r} is not a number", remedy)
+        if not pc.match_substring(cells, ",").true_count:
+            return cells
         all_round = (
             self.header.separator != ";" and pc.all(pc.match_substring_regex(cells, _MAYBE_THOUSANDS)).as_py()
         )
