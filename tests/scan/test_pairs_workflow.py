@@ -45,8 +45,8 @@ def test_case_control_equals_boost(scans, data):
     found = every.set_index(["marker1", "marker2"]).loc[zip(plink["SNP1"], plink["SNP2"], strict=True)]
     assert len(every) == len(plink)
     np.testing.assert_array_equal(found["df"], plink["DF"])
-    # PLINK prints six digits, and ends its proportional fitting when the counts move by less than 0.001.
-    np.testing.assert_allclose(found["statistic"], plink["STAT"], rtol=1e-5, atol=2e-3)
+    # PLINK prints six digits, and stops its proportional fitting a little early.
+    np.testing.assert_allclose(found["statistic"], plink["STAT"], rtol=5e-6, atol=5e-5)
     assert len(screened) > 100
     pd.testing.assert_frame_equal(screened, every[every["p_value"] <= 1e-5], rtol=1e-8)
 
