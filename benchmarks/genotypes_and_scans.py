@@ -93,7 +93,17 @@ CASES = {
         related=True,
     ),
     "mixed_large": Case(20_000, 20_000, scan("gwas", covariates=COVARIATES, relatedness="loco"), ""),
-    "epistasis": Case(4096, 6000, scan("epistasis"), PLINK1 + "--pheno-name y0 --epistasis --epi1 1e-5"),
+    "epistasis": Case(4096, 10_000, scan("epistasis"), PLINK1 + "--pheno-name y0 --epistasis --epi1 1e-5"),
+    "boost": Case(
+        4096,
+        16_000,
+        scan("epistasis", traits=["ill"], pair_test="genotypic"),
+        PLINK1 + "--pheno-name ill --fast-epistasis boost --epi1 1e-5",
+    ),
+    "epistasis_binary": Case(4096, 6000, scan("epistasis", traits=["ill"]), ""),
+    "epistasis_genotypic": Case(4096, 2000, scan("epistasis", pair_test="genotypic"), ""),
+    "epistasis_gxe": Case(4096, 2000, scan("epistasis_gxe", environment="c0"), ""),
+    "epistasis_missing": Case(4096, 6000, scan("epistasis", covariates=COVARIATES), "", 0.01),
     "epistasis_mixed": Case(1410, 10_000, scan("epistasis", relatedness="all"), "", related=True),
 }
 
@@ -115,6 +125,7 @@ def simulate(folder, case):
         causal = genotypes.subset(markers=slice(0, None, case.markers // 400)).dosages()
         table["y0"] += polygenic_values(causal, 1, np.random.default_rng(1))[:, 0]
     table["c0"] = (table["c0"] > 0).astype(int)
+    table["ill"] = 1 + (table["y0"] > 0)
     table.insert(0, "FID", genotypes.samples)
     table.insert(1, "IID", genotypes.samples)
     table.round(4).to_csv(folder / "traits.tsv", sep="\t", index=False)
