@@ -183,9 +183,16 @@ def test_swapping_cases_or_alleles_only_changes_signs(device):
         )
 
 
-def test_a_covariate_that_separates_is_refused():
+def test_a_level_with_no_case_is_left_out(caplog):
     genotypes, records = study()
     records.loc[records["site"] == "c", "y"] = 0
+    pd.testing.assert_frame_equal(scan(genotypes, records, "cpu"), scan(genotypes, records[records["site"] != "c"], "cpu"))
+    assert "only cases or only controls" in caplog.text
+
+
+def test_a_covariate_that_separates_is_refused():
+    genotypes, records = study()
+    records["y"] = (records["age"] > records["age"].median()).astype(int)
     with pytest.raises(InputError, match=r"column 'y'.*tell cases from controls perfectly in \d\d\d of 900"):
         scan(genotypes, records, "cpu")
 

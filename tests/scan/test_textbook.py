@@ -300,3 +300,17 @@ def test_bad_records(change, message):
     genotypes, records = study()
     with pytest.raises(InputError, match=message):
         scan_markers(genotypes, change(records), traits="y", device="cpu")
+
+
+@pytest.mark.parametrize("relatedness", ["none", "all"])
+def test_a_constant_marker_is_not_tested(relatedness):
+    genotypes, records = study()
+    dosages = genotypes.dosages().copy()
+    dosages[:6] = np.array([0, 1, 2, 0, 1, 2])[:, None]
+    dosages[3:6, ::7] = np.nan
+    repeated = pd.concat([records, records[::2].assign(y=records["y"] + np.sin(records["age"]))])
+    options = {"tests": ["gwas", "gxe"], "traits": "y", "environment": "site", "relatedness": relatedness}
+    for tables in scan_markers(
+        Genotypes.from_array(dosages), repeated, device="cpu", **options
+    ).tables.values():
+        assert tables["y"]["p_value"].isna().tolist() == [True] * 6 + [False] * 18

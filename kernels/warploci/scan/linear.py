@@ -145,6 +145,7 @@ class LinearModel:
     def marker_sums(self, block: Block) -> tuple[Sums, Any]:
         """The sums for each marker's columns, less the covariates; and its number of records."""
         squares = block.sum_of_squares[:, None] if self.is_plain else block.squares_times(self._squares)
+        squares = squares * (block.sum_of_squares > 0)[:, None]  # of a constant, they are rounding errors
         lost = (
             block.missing_times(self._lost_columns()) if self.drops_missing and block.missing_total else None
         )

@@ -154,7 +154,7 @@ class MarkerScan:
 
     def _finish(self, tests: Tests, model: LinearModel) -> Rows:
         width, unit = model.multipliers.shape[1], 1 if self.test == "dominance" else self.tested.unit
-        rows = finish(tests, None, self.device.xp, joint=width > 1)
+        rows = finish(tests, joint=width > 1)
         for name in ("beta", "standard_error"):  # with several environments there is no one effect
             rows[name] = rows[name] / unit if width <= 2 else np.full_like(rows[name], np.nan)
         return rows

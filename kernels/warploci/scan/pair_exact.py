@@ -246,7 +246,7 @@ class ExactPairs:
             markers = self._within_reach(markers, whole, least_tail)
         for some, pairs in self.batches(markers, 0.3 if whole and not self.mixed else self.dense_floats):
             sums, records = self.sums(pairs, whole=whole)
-            rows = take(finish(f_tests(sums, self.tested_columns, xp), None, xp), 0)
+            rows = take(finish(f_tests(sums, self.tested_columns, xp)), 0)
             yield some, rows | {"n": download(records)}
 
     def test(self, markers: NDArray, least_tail: float) -> Rows:

@@ -135,6 +135,30 @@ def _traits(records: Any, settings: ScanSettings) -> tuple[dict[str, NDArray[np.
     return traits, binary
 
 
+def _informative(rows: NDArray, cases: NDArray, variables: list[NDArray], trait: str) -> NDArray:
+    """A level with only cases or only controls has infinite log odds, and adds nothing to any test."""
+    kept, factors = (
+        rows,
+        [each for each in variables if each.dtype.kind != "f" or len(np.unique(each[rows])) == 2],
+    )
+    while True:
+        before = len(kept)
+        for factor in factors:
+            mixed = np.intersect1d(*(factor[kept][cases[kept] == outcome] for outcome in (0, 1)))
+            kept = kept[np.isin(factor[kept], mixed)]
+        if len(kept) == before:
+            break
+    if len(kept) < _FEWEST_RECORDS:
+        return rows  # the null model then says that the covariates separate them
+    if len(kept) < len(rows):
+        logger.warning(
+            "%s: %d records are left out, in levels with only cases or only controls",
+            trait,
+            len(rows) - len(kept),
+        )
+    return kept
+
+
 def group_traits(
     records: Any,
     genotypes: Genotypes,
@@ -176,6 +200,8 @@ def group_traits(
         logger.warning("Not scanned, because they are constant or all but empty: %s", some(flat, 20))
     for names in by_pattern.values():
         rows = order[~np.isnan(traits[names[0]][order])]
+        if names[0] in binary:
+            rows = _informative(rows, traits[names[0]], [values for values, _ in variables], names[0])
         samples, owner = np.unique(sample_of[rows], return_inverse=True)
         columns = [np.ones((len(rows), 1)), *(_columns(values[rows]) for values, _ in variables)]
         covariates = np.hstack(columns if components is None else [*columns, components[sample_of[rows]]])

@@ -14,12 +14,11 @@ from warploci.scan.tails import f_tail
 Rows = dict[str, NDArray]
 
 
-def finish(tests: Tests, chosen: tuple[Any, Any] | None, xp: Any, *, joint: bool = False) -> Rows:
-    """The statistics of the `chosen` (traits, problems), or of all. What cannot be tested is NaN."""
+def finish(tests: Tests, *, joint: bool = False) -> Rows:
+    """The statistics, of shape (traits, problems). What cannot be tested is NaN."""
 
     def host(values: Any) -> NDArray:
-        whole = xp.broadcast_to(values, tests.explained.shape)
-        return download(whole if chosen is None else whole[chosen])
+        return np.broadcast_to(download(values), tests.explained.shape)
 
     explained, tested, freedom = host(tests.explained), host(tests.tested), host(tests.freedom)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -31,7 +30,7 @@ def finish(tests: Tests, chosen: tuple[Any, Any] | None, xp: Any, *, joint: bool
             "beta": np.where(single, host(tests.slope), np.nan),
             "standard_error": np.where(single, np.sqrt(variance / precision), np.nan),
             "statistic": explained / tested / variance,
-            "df": tested,
+            "df": tested.copy(),
         }
         rows[TAIL] = f_tail(rows["statistic"], tested, freedom)
         if joint:

@@ -78,19 +78,22 @@ class _Unrelated:
     hard_calls = True
 
     def __init__(self, markers: int, missing_rate: float, seed: int) -> None:
-        self._markers, self._seed, random = markers, seed, np.random.default_rng(seed)
-        # For each of 64 allele frequencies, a stock of bytes to draw from.
-        dosages = random.binomial(2, np.linspace(0.02, 0.98, 64)[:, None], (64, 4 << 16)).astype(np.float32)
-        dosages[random.random(dosages.shape) < missing_rate] = np.nan
-        self._stock = pack(dosages)
+        random = np.random.default_rng(seed)
+        # For each of 32 allele frequencies, a stock of calls. A marker is four stretches of one of them.
+        draws, frequency = random.random((3, 32, 1 << 20), np.float32), np.linspace(0.02, 0.98, 32)[:, None]
+        self._stock = pack(
+            np.where(draws[2] < missing_rate, np.nan, (draws[:2] < frequency).sum(0, np.float32))
+        )
+        self._draws = random.integers(1 << 30, size=(markers, 5), dtype=np.int32)
 
     def __len__(self) -> int:
-        return self._markers
+        return len(self._draws)
 
     def read(self, rows: NDArray[np.intp], out: NDArray) -> None:
-        for row, target in zip(rows.tolist(), out, strict=True):
-            draws = np.random.PCG64([self._seed, row]).random_raw(len(target) // 4 + 1).view(np.uint16)
-            np.take(self._stock[draws[-1] % 64], draws[: len(target)], out=target, mode="wrap")
+        draws = self._draws[rows].T
+        for starts, part in zip(draws[1:], np.array_split(out, 4, axis=1), strict=True):
+            stretches = np.lib.stride_tricks.sliding_window_view(self._stock, part.shape[1], axis=1)
+            part[...] = stretches[draws[0] % len(stretches), starts % stretches.shape[1]]
 
 
 def simulate_unrelated(
@@ -98,7 +101,7 @@ def simulate_unrelated(
 ) -> Genotypes:
     """Unlinked markers in Hardy-Weinberg proportions.
 
-    They take no memory, and are the same at every reading.
+    They take next to no memory, and are the same at every reading.
     """
     table = marker_table(
         markers, chromosome=np.arange(markers) * chromosomes // markers + 1, position=np.arange(markers) + 1
