@@ -47,6 +47,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         (CLEAN.replace("North", '"North'), "line 2: cannot be split"),
         (CLEAN.replace("site", "yield"), "repeats the column 'yield'"),
         (CLEAN.replace("yield", "yeild"), "no column 'yield'. Did you mean 'yeild'"),
+        (CLEAN + "Total\t\t9\n", "line 5: the row 'Total' looks like a summary"),
         ("\n\n", "is empty"),
     ],
 )

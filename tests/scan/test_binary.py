@@ -186,7 +186,9 @@ def test_swapping_cases_or_alleles_only_changes_signs(device):
 def test_a_level_with_no_case_is_left_out(caplog):
     genotypes, records = study()
     records.loc[records["site"] == "c", "y"] = 0
-    pd.testing.assert_frame_equal(scan(genotypes, records, "cpu"), scan(genotypes, records[records["site"] != "c"], "cpu"))
+    pd.testing.assert_frame_equal(
+        scan(genotypes, records, "cpu"), scan(genotypes, records[records["site"] != "c"], "cpu")
+    )
     assert "only cases or only controls" in caplog.text
 
 

@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from scipy import optimize, stats
 
+from warploci import variance_components
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.scan.api import scan_markers
@@ -314,3 +315,12 @@ def test_a_constant_marker_is_not_tested(relatedness):
         Genotypes.from_array(dosages), repeated, device="cpu", **options
     ).tables.values():
         assert tables["y"]["p_value"].isna().tolist() == [True] * 6 + [False] * 18
+
+
+def test_levels_that_differ_only_in_case_are_refused():
+    genotypes, records = study()
+    records.loc[1, "site"] = "A"
+    with pytest.raises(InputError, match="column 'site': the labels 'A' and 'a' differ only in letter case"):
+        scan_markers(genotypes, records, traits="y", covariates="site", device="cpu")
+    with pytest.raises(InputError, match="the labels 'A' and 'a' differ only in letter case"):
+        variance_components(records, traits=["y"], formula="1 + (1|site)", device="cpu")

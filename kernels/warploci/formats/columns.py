@@ -19,6 +19,7 @@ _NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
 _MAYBE_THOUSANDS = r"^[+-]?([1-9]\d{0,2},\d{3}|\d{1,3})$"
 _LOOKS_NUMERIC = r"^[+\x{2212}-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?$"
 _GROUPED = r"^[+-]?(\d{{1,3}}([{thousands}]\d{{3}})+|\d+)([{decimal}]\d+)?$"
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _CELLS_A_CHUNK = 1 << 20
 
 
@@ -155,6 +156,13 @@ def read_table(
             numbers, cells = zip(*some, strict=True)
             lines.extend(numbers)
             chunks.append(pa.array(list(chain.from_iterable(cells)), pa.string()))
+    if (label := cells[-1][0]).lower().rstrip(":") in _SUMMARIES:
+        raise InputError(
+            path,
+            f"the row {label!r} looks like a summary",
+            "Delete it, or rename it if it is a record.",
+            f"line {lines[-1]}",
+        )
     joined, together = [], max(1, 8 * _CELLS_A_CHUNK // len(chunks[0]))
     while chunks:
         by_row, chunks[:together] = pa.concat_arrays(chunks[:together]), []

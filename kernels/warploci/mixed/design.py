@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from warploci.errors import some
+from warploci.formats.levels import REMEDY, spelling_problem
 from warploci.formats.phenotypes import match_samples
 from warploci.mixed.errors import ModelError
 from warploci.mixed.formula import GENOMIC, Formula, Variable
@@ -51,6 +52,8 @@ def _factor(labels: NDArray[np.object_]) -> pd.Categorical:
     codes, written = pd.factorize(labels)
     whole = np.array([_WHOLE_NUMBER.sub(r"\1", level) for level in written], object)
     merged, levels = pd.factorize(whole, sort=True)
+    if mistyped := spelling_problem(levels):
+        raise ModelError(mistyped, REMEDY)
     codes = np.append(merged, -1)[codes]
     numbers = pd.to_numeric(levels, errors="coerce").astype(float)
     factor = pd.Categorical.from_codes(codes, pd.Index(levels, object))

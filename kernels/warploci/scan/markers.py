@@ -46,7 +46,7 @@ def with_heterozygotes(block: Block) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class MarkerScan:
+class SingleMarkerScan:
     """Scans `tested`, with relatedness from `background`.
 
     Rows have a column `marker1`, an index into `tested`, and hits also `trait`, an index into `traits`.
@@ -62,6 +62,10 @@ class MarkerScan:
     hits: BestRows
     encode: Encoder | None
     device: Device
+
+
+class MarkerScan(SingleMarkerScan):
+    """For quantitative traits."""
 
     def run(self, nulls: Iterable[NullModel] | None = None) -> Iterator[tuple[str, Any]]:
         """Yield a trait and its next encoded rows. `nulls` stand in for the groups' own null models."""

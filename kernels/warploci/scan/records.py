@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from warploci.errors import InputError, some
 from warploci.formats.genotypes import Genotypes
+from warploci.formats.levels import REMEDY, spelling_problem
 from warploci.formats.phenotypes import match_samples
 from warploci.scan.settings import ScanSettings
 
@@ -85,6 +86,8 @@ def _variable(
     if len(levels) > most_levels:
         problem = f"has {len(levels):,} different labels, and at most {most_levels:,} can be fitted"
         raise InputError(records.source, problem, "Group them, or leave the column out.", f"column {name!r}")
+    if mistyped := spelling_problem(levels):
+        raise InputError(records.source, mistyped, REMEDY, f"column {name!r}")
     return codes, codes >= 0
 
 

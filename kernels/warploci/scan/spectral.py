@@ -27,7 +27,7 @@ _TO_POLYNOMIAL = np.linalg.inv(np.vander(_NODES, increasing=True))
 _TO_FINE = np.vander(_FINE, len(_NODES), increasing=True) @ _TO_POLYNOMIAL
 
 
-def best_log_ratio(criterion: Callable[[NDArray, int], Any], trait: int) -> float:
+def _best_log_ratio(criterion: Callable[[NDArray, int], Any], trait: int) -> float:
     """Where `criterion(ratios, trait)` is least, by ever finer grids."""
     best, reach = 0.0, _LOG_RATIO_LIMIT
     while reach > 1e-4:
@@ -76,7 +76,7 @@ class SpectralModel:
             self._vectors if model.is_plain else model.multiplied(download(self._vectors)), digits=4
         )
         self.log_ratios = [
-            best_log_ratio(self._null_criterion, trait) for trait in range(self._traits.shape[1])
+            _best_log_ratio(self._null_criterion, trait) for trait in range(self._traits.shape[1])
         ]
 
     def _shrinkage(self, log_ratios: NDArray) -> tuple[Any, Any]:

@@ -1,41 +1,26 @@
 """Tests of one marker at a time for binary traits. `beta` is the log odds ratio."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.device.select import Device, download
-from warploci.formats.genotypes import Genotypes
+from warploci.device.select import download
 from warploci.genotypes.blocks import Block, map_blocks
 from warploci.scan.binary.null import LogisticNull
 from warploci.scan.binary.scores import Design, Scores, score_models
 from warploci.scan.binary.statistics import METHODS, MarkerTests
 from warploci.scan.hits import TAIL
-from warploci.scan.markers import Encoder
-from warploci.scan.records import TraitGroup
-from warploci.scan.results import BestRows, Rows
-from warploci.scan.settings import ScanSettings
+from warploci.scan.markers import SingleMarkerScan
+from warploci.scan.results import Rows
 from warploci.scan.tails import chi_square_tail
 
 _MOST_GPU_WORKERS = 8  # each holds a few GB while it refits
 
 
-@dataclass(frozen=True)
-class BinaryScan:
-    """As `MarkerScan`, for groups of one binary trait each. Rows also name their `method`."""
-
-    test: str  # gwas, dominance or gxe
-    tested: Genotypes
-    background: Genotypes
-    groups: list[TraitGroup]
-    traits: dict[str, int]
-    settings: ScanSettings
-    hits: BestRows
-    encode: Encoder | None
-    device: Device
+class BinaryScan(SingleMarkerScan):
+    """For groups of one binary trait each. Rows also name their `method`."""
 
     def run(self) -> Iterator[tuple[str, Any]]:
         """Yield a trait and its next encoded rows."""
