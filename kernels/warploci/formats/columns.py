@@ -148,7 +148,8 @@ def read_table(
     path: StrPath, expected: Collection[str] = (), missing: Collection[str] | None = None
 ) -> Table:
     """A whole table. See `open_table` for the layouts that it takes."""
-    lines, chunks = [], []
+    lines: list[int] = []
+    chunks = []
     with open_table(path, expected) as (header, rows):
         width = len(header.names)
         # Few rows at a time are Python strings, which are large and keep the garbage collector busy.

@@ -105,7 +105,8 @@ def fit_spectrum(model: LinearModel, operator: GenomicOperator, random: np.rando
     probes = operator.project(device.upload(random.choice([-1.0, 1.0], (model.records, _PROBES))))
     lanczos = Lanczos(operator.times, device.xp.hstack([probes, device.upload(model.residuals)]), device)
     early = [[part[:, :_PROBES] for part in lanczos.step()] for _ in range(_STEPS_FOR_EIGENVECTORS)]
-    values, vectors = _leading_eigenpairs(*map(device.xp.hstack, zip(*early, strict=True)), device.xp)
+    spanning, images = map(device.xp.hstack, zip(*early, strict=True))
+    values, vectors = _leading_eigenpairs(spanning, images, device.xp)
     criteria = [_criteria(lanczos, freedom)]
     while len(criteria) < _MOST_LANCZOS_STEPS:
         lanczos.step()
