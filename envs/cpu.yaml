@@ -1,7 +1,6 @@
 # warploci itself is pure Python and comes from the environment that runs Snakemake.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python =3.12
   - biopython >=1.84
