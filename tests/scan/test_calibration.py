@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from warploci import quality_control, read_genotypes, scan_markers
-from warploci.simulate.cohort import polygenic_values
+from warploci.simulate.cohort import polygenic_values, simulate_families
 
 
 def calibration(p_values):
@@ -52,3 +52,16 @@ def test_defaults_are_calibrated(mice, test):
     assert 0.9 < inflation < 1.1
     assert 0.5 < excess < 2
     assert scan(relatedness="none", gxe_errors="classical")[0] > 1.3
+
+
+def test_gxe_is_calibrated_when_environments_resemble_each_other():
+    random, genotypes = np.random.default_rng(3), simulate_families(150, 1, 4000).genotypes()
+    values = random.normal(size=(150, 2)) @ random.normal(size=(2, 12)) + random.normal(size=(150, 12))
+    sites = np.tile([f"site{n}" for n in range(12)], 150)
+    records = pd.DataFrame({"id": genotypes.samples.repeat(12), "site": sites, "y": values.ravel()})
+    found = scan_markers(
+        genotypes, records, tests="gxe", environment="site", relatedness="none", device="cpu"
+    )
+    p_values = found.tables["gxe"]["y"]["p_value"]
+    assert 0.5 < (p_values < 0.01).mean() / 0.01 < 1.6
+    assert (p_values < 1e-4).sum() <= 2

@@ -28,6 +28,7 @@ _FEWEST_RECORDS = 10  # that a residual variance of its own rests on
 _KNOT_QUANTILES = (0, 0.02, 0.15, 0.5, 0.85, 0.98, 1)
 _MOST_STEPS, _SETTLED = 25, 1e-3
 _PROBES = 24
+_MOST_PATTERNS = 10
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,32 @@ def _slopes(environment: NDArray) -> NDArray[np.float64]:
     if columns.shape[1] == 2:
         columns = columns[:, :1]
     return columns / np.sqrt((columns**2).sum(axis=1).mean())
+
+
+def _patterns(group: TraitGroup, environment: NDArray) -> NDArray[np.float64]:
+    """The main ways in which samples differ over many environments, shape (patterns, records).
+
+    Environments that resemble each other make the interaction's terms vary together, as in a factor-analytic
+    model. Without these, its test would count too many independent degrees of freedom.
+    """
+    _, level = np.unique(environment, return_inverse=True)
+    shape = len(group.samples), level.max() + 1
+    if group.is_binary or shape[1] < 3:
+        return np.empty((0, len(level)))
+    trait, covariates = (
+        group.values[:, 0],
+        group.covariates / np.abs(group.covariates).max(axis=0).clip(1e-300),
+    )
+    residual = trait - covariates @ np.linalg.lstsq(covariates, trait)[0]
+    spread = np.sqrt(np.bincount(level, residual**2) / np.bincount(level)).clip(1e-6 * residual.std())
+    totals, counts = (
+        sparse.csr_array((each, (group.owner, level)), shape).toarray()
+        for each in (residual, np.ones(len(level)))
+    )
+    means = totals / np.maximum(counts, 1) / spread
+    count = min(shape[1] - 1, _MOST_PATTERNS, shape[0] // _FEWEST_RECORDS)
+    patterns = (np.linalg.eigh(means.T @ means)[1][:, ::-1][:, :count].T * spread)[:, level]
+    return patterns / np.sqrt((patterns**2).mean(axis=1, keepdims=True))
 
 
 class _Blocks:
@@ -122,8 +149,10 @@ class Components:
         if group.has_repeats and environment is not None:
             if environment.dtype.kind == "f":
                 self.entries.append(self.loadings[1][rows, 0] * self.loadings[1][columns, 0])
-            elif (same := environment[rows] == environment[columns]).sum() > len(ones):
-                self.entries.append(same.astype(float))
+            else:
+                if (same := environment[rows] == environment[columns]).sum() > len(ones):
+                    self.entries.append(same.astype(float))
+                self.entries += [each[rows] * each[columns] for each in _patterns(group, environment)]
         self.genomic = []
         if relationship is not None:
             owner = device.upload(group.owner)

@@ -53,9 +53,12 @@ def _variances(components: Components, variances: NDArray) -> dict[str, float]:
     sums += [(float(each.trace()), float(each.sum())) for each in components.genomic]
     sums += [(count, 0)] * (len(variances) - len(sums))  # streamed relationships are scaled so
     added = variances * [(trace - total / count) / (count - 1) for trace, total in sums]
+    of_samples = added[components.residuals : own]
+    if len(of_samples) > 2:  # all but the first are by environment
+        of_samples = np.array([of_samples[0], of_samples[1:].sum()])
     return {
         **dict(zip(RANDOM_KINDS[:2], added[own:], strict=False)),
-        **dict(zip(RANDOM_KINDS[2:4], added[components.residuals : own], strict=False)),
+        **dict(zip(RANDOM_KINDS[2:4], of_samples, strict=False)),
         "residual": added[: components.residuals].sum(),
     }
 
