@@ -14,7 +14,7 @@ from warploci.device import simd
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.scan.api import scan_markers
-from warploci.scan.pair_tiles import PairSet
+from warploci.scan.pairs.tiles import PairSet
 from warploci.simulate.cohort import polygenic_values, simulate_families, simulate_unrelated
 
 UNFILTERED = {"min_cell_count": 0, "max_pair_r2": 1}
@@ -197,7 +197,7 @@ def test_many_tiles_read_from_the_store_give_the_same(monkeypatch, trait, settin
     genotypes, records = study(50, 4, 1700, 0.01)
     options = {"report_p": 1e-3, "max_rows": 300, "device": "cpu", **PLAIN, **settings}
     expected = pairs_of(genotypes, records, trait, threads=1, **options)
-    monkeypatch.setattr("warploci.scan.pair_calls._MOST_HOST_BYTES", 0)
+    monkeypatch.setattr("warploci.scan.pairs.calls._MOST_HOST_BYTES", 0)
     assert len(expected) == 300
     pd.testing.assert_frame_equal(
         pairs_of(genotypes, records, trait, threads=3, **options), expected, rtol=1e-9

@@ -63,13 +63,14 @@ def test_shards_change_nothing(scans, table):
 SETTINGS = {"traits": ["y"], "relatedness": "none", "report_p": 1e-3}
 JOB = f"""
 import os, sys
-from warploci.scan import pair_store, stage
-add, pair_store.SAVE_SECONDS = pair_store.Progress.add, float(sys.argv[2])
+from warploci.scan import stage
+from warploci.scan.pairs import store
+add, store.SAVE_SECONDS = store.Progress.add, float(sys.argv[2])
 def add_until_killed(self, patch):
     add(self, patch)
     if self.done == 2:
         os.kill(os.getpid(), int(sys.argv[1]))
-pair_store.Progress.add = add_until_killed
+store.Progress.add = add_until_killed
 files = {{"cohort": "cohort.parquet"}}, {{"path": "traits.tsv"}}
 stage.run_scan("epistasis", *files, {SETTINGS}, "out/parts/hits", device="cpu", threads=1)
 """

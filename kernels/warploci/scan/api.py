@@ -20,7 +20,7 @@ from warploci.mixed.records import FrameRecords
 from warploci.scan.hits import TAIL, adjusted
 from warploci.scan.inputs import Inputs
 from warploci.scan.markers import scan_single_markers
-from warploci.scan.pair_store import WHOLE, Share, merged
+from warploci.scan.pairs.store import WHOLE, Share, merged
 from warploci.scan.records import TraitGroup, group_traits
 from warploci.scan.results import BestRows, take
 from warploci.scan.settings import BY_ENVIRONMENT, MOST_TRAIT_TABLES, PAIR_TESTS, TESTS, ScanSettings
@@ -50,7 +50,7 @@ def trait_groups(test: str, inputs: Inputs, settings: ScanSettings) -> list[Trai
 def best_of_pairs(
     inputs: Inputs, groups: list[TraitGroup], settings: ScanSettings, device: Device, share: Share
 ) -> Iterator[tuple[str, BestRows]]:
-    from warploci.scan.pairs import scan_pairs  # only then are its kernels loaded
+    from warploci.scan.pairs.run import scan_pairs  # only then are its kernels loaded
 
     return scan_pairs(
         inputs.tested, inputs.background, groups, settings, device, pair_with=inputs.pair_with, share=share

@@ -13,7 +13,7 @@ from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.results import encode_rows
 from warploci.scan.api import best_of_pairs, cpu_seconds, run_test, trait_groups
 from warploci.scan.inputs import load_inputs
-from warploci.scan.pair_store import WHOLE, Share, job_key
+from warploci.scan.pairs.store import WHOLE, Share, job_key
 from warploci.scan.settings import PAIR_TESTS, table_name
 from warploci.scan.tables import Table
 

@@ -106,7 +106,7 @@ def _scan(
         )
         list(scan.run([null]))
         return
-    from warploci.scan.pairs import scan_pairs
+    from warploci.scan.pairs.run import scan_pairs
 
     only_best = replace(settings, report_p=float(probabilities(np.array(maxima.least_tail))), max_rows=1)
     for name, best in scan_pairs(

@@ -15,9 +15,9 @@ from warploci.device.select import download
 from warploci.genotypes.blocks import Block
 from warploci.genotypes.packed import Coding
 from warploci.scan.least_squares import Sums, f_tests
-from warploci.scan.pair_exact import ExactPairs
-from warploci.scan.pair_kernels import Side
-from warploci.scan.pair_margins import FEWEST_TRIALS, WIDENING, main_effects, trial_pairs
+from warploci.scan.pairs.exact import ExactPairs
+from warploci.scan.pairs.kernels import Side
+from warploci.scan.pairs.margins import FEWEST_TRIALS, WIDENING, main_effects, trial_pairs
 
 logger = logging.getLogger(__name__)
 

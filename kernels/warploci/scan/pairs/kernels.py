@@ -13,7 +13,7 @@ from warploci.device.simd import INSTRUCTION_SET, aligned_zeros, has, lanes_of
 from warploci.device.vectors import any_lane, load, load_as, reinterpret, splat, store
 from warploci.genotypes.blocks import CallBlock
 from warploci.genotypes.packed import call_masks
-from warploci.scan.pair_bound import (
+from warploci.scan.pairs.bound import (
     DROPS,
     FIELDS,
     IS_PRODUCT,
@@ -49,7 +49,7 @@ def _variant(planes: int, groups: int, narrow: bool, product: bool) -> dict[str,
 
 SCREEN = CudaKernel(
     __file__,
-    "pair_screen.cu",
+    "screen.cu",
     "screen_pairs",
     cells=[screen_calls, screen_genotypic, screen_product],
     variants=[_variant(planes, 1, False, False) for planes in (2, 3)]

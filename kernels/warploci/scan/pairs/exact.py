@@ -19,7 +19,7 @@ from warploci.scan.hits import TAIL
 from warploci.scan.least_squares import Sums, f_tests
 from warploci.scan.linear import LinearModel
 from warploci.scan.null_models import MixedModel
-from warploci.scan.pair_calls import COPIES_A, COPIES_B, Pairs, Panel, describe_tables, sample_mask
+from warploci.scan.pairs.calls import COPIES_A, COPIES_B, Pairs, Panel, describe_tables, sample_mask
 from warploci.scan.results import Rows, concatenate, finish, take
 from warploci.scan.settings import ScanSettings
 from warploci.scan.tails import least_share

@@ -11,12 +11,12 @@ from warploci.device.products import RightFactor, padded_depth
 from warploci.device.select import download
 from warploci.genotypes.blocks import CallBlock, row_dots
 from warploci.genotypes.packed import IS_MISSING, Coding
-from warploci.scan import pair_bound as bound
 from warploci.scan.least_squares import eliminate
-from warploci.scan.pair_calls import sample_mask
-from warploci.scan.pair_exact import ExactPairs
-from warploci.scan.pair_kernels import MARKER_STEP, Side, bit_planes, screen_tile
-from warploci.scan.pair_margins import FEWEST_TRIALS, WIDENING, MainEffects, main_effects, trial_pairs
+from warploci.scan.pairs import bound
+from warploci.scan.pairs.calls import sample_mask
+from warploci.scan.pairs.exact import ExactPairs
+from warploci.scan.pairs.kernels import MARKER_STEP, Side, bit_planes, screen_tile
+from warploci.scan.pairs.margins import FEWEST_TRIALS, WIDENING, MainEffects, main_effects, trial_pairs
 
 logger = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ _MOST_HOST_BYTES, _READ_BYTES = 1 << 30, 1 << 25
 # The copies of each marker in the nine cells of a table.
 COPIES_A, COPIES_B = (each.astype(float) for each in np.divmod(np.arange(9), 3))
 
-COUNT_CELLS = CudaKernel(__file__, "pair_calls.cu", "count_cells", cells=[call_masks])
+COUNT_CELLS = CudaKernel(__file__, "calls.cu", "count_cells", cells=[call_masks])
 
 
 class Panel:

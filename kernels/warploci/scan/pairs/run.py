@@ -12,13 +12,13 @@ from warploci.device.select import Device
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.scan.null_models import NullModel, null_models
-from warploci.scan.pair_calls import Panel
-from warploci.scan.pair_exact import ExactPairs, no_rows
-from warploci.scan.pair_floats import FloatScreen
-from warploci.scan.pair_kernels import MARKER_STEP
-from warploci.scan.pair_screen import CaseControlScreen, ProductScreen, Screen
-from warploci.scan.pair_store import WHOLE, Progress, Share, best_pairs
-from warploci.scan.pair_tiles import PairSet
+from warploci.scan.pairs.calls import Panel
+from warploci.scan.pairs.exact import ExactPairs, no_rows
+from warploci.scan.pairs.floats import FloatScreen
+from warploci.scan.pairs.kernels import MARKER_STEP
+from warploci.scan.pairs.screen import CaseControlScreen, ProductScreen, Screen
+from warploci.scan.pairs.store import WHOLE, Progress, Share, best_pairs
+from warploci.scan.pairs.tiles import PairSet
 from warploci.scan.records import TraitGroup
 from warploci.scan.results import BestRows
 from warploci.scan.settings import ScanSettings
@@ -155,7 +155,7 @@ def _binary(
 ) -> Iterator[ExactPairs]:
     if groups:
         from warploci.scan.binary.null import logistic_nulls
-        from warploci.scan.pair_logistic import LogisticPairs
+        from warploci.scan.pairs.logistic import LogisticPairs
 
         for _, null in logistic_nulls(tested, background, groups, settings, device, for_pairs=True):
             yield LogisticPairs(Panel(tested.subset(samples=null.group.samples), device), null, settings)

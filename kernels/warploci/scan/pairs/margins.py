@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from warploci.device.pipeline import map_batches
 from warploci.device.select import download
 from warploci.scan.least_squares import eliminate
-from warploci.scan.pair_exact import ExactPairs
+from warploci.scan.pairs.exact import ExactPairs
 
 _TRIAL_PAIRS = 2000
 FEWEST_TRIALS = 20  # with fewer, nothing is screened out

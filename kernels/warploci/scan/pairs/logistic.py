@@ -22,8 +22,8 @@ from warploci.scan.covariance import Covariance
 from warploci.scan.hits import TAIL
 from warploci.scan.least_squares import Sums, f_tests
 from warploci.scan.linear import LinearModel
-from warploci.scan.pair_calls import COPIES_A, COPIES_B, Pairs, Panel, sample_mask
-from warploci.scan.pair_exact import MAIN_EFFECTS, ExactPairs
+from warploci.scan.pairs.calls import COPIES_A, COPIES_B, Pairs, Panel, sample_mask
+from warploci.scan.pairs.exact import MAIN_EFFECTS, ExactPairs
 from warploci.scan.results import Rows
 from warploci.scan.settings import ScanSettings
 from warploci.scan.tails import chi_square_tail

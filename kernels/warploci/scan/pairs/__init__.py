@@ -1,0 +1,1 @@
+"""Scans of pairs of markers."""
