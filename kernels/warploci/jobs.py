@@ -1,11 +1,16 @@
 """What every workflow job does around its one call: log, and report errors plainly."""
 
+import gc
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from warploci.errors import WarplociError
+
+# The libraries that a job imports next make many objects and little garbage. Searching them, then and again
+# at exit, would be a third of its fixed cost.
+gc.set_threshold(100_000)
 
 
 @contextmanager
@@ -29,3 +34,5 @@ def job_log(path: str) -> Iterator[None]:
     except Exception:
         logger.exception("warploci failed unexpectedly")
         sys.exit(1)
+    finally:
+        gc.freeze()

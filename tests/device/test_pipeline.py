@@ -2,11 +2,12 @@ import logging
 import threading
 import time
 
+import numpy as np
 import pytest
 
-from warploci.device import pipeline
+from warploci.device import pipeline, transfer
 from warploci.device.pipeline import map_batches
-from warploci.device.select import Device, find_cards, use
+from warploci.device.select import Device, download, find_cards, use
 from warploci.errors import DeviceError
 
 
@@ -74,3 +75,13 @@ def test_free_memory_keeps_to_a_slurm_allocation(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "1")
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
     assert Device().free_bytes() < 4 << 20
+
+
+def test_rows_are_uploaded_in_pieces(device, monkeypatch):
+    monkeypatch.setattr(transfer, "PIECE_BYTES", 1000)
+    rows = np.random.default_rng(0).random((203, 30), np.float32)
+    with use(device, 3) as chosen:
+        found = transfer.upload_rows(lambda piece: rows[piece].copy(), rows.shape, rows.dtype, chosen)
+        np.testing.assert_array_equal(download(found), rows)
+        with pytest.raises(ZeroDivisionError):
+            transfer.upload_rows(lambda piece: 1 / 0, rows.shape, rows.dtype, chosen)

@@ -9,6 +9,7 @@ from warploci.errors import InputError
 from warploci.formats.cohort import load_cohort, save_cohort
 from warploci.formats.genotype_files import read_genotypes
 from warploci.formats.genotypes import Genotypes, marker_table
+from warploci.formats.plink import write_plink
 from warploci.formats.spool import spool
 
 NAN = np.nan
@@ -131,3 +132,16 @@ def test_a_bad_genotype_table_is_explained(tmp_path, rows, message):
     (tmp_path / "g.txt").write_text(f"line m1 m2\n{rows}\n")
     with pytest.raises(InputError, match=message):
         read_genotypes(tmp_path / "g.txt")
+
+
+@pytest.mark.parametrize("samples", [1, 31, 32, 33, 1000, 70_000])
+def test_any_markers_and_samples_of_a_bed_are_read(tmp_path, samples):
+    random = np.random.default_rng(samples)
+    dosages = random.choice([0, 1, 2, np.nan], (60 if samples > 1000 else 2500, samples)).astype(np.float32)
+    write_plink(tmp_path / "a.bed", Genotypes.from_array(dosages))
+    whole = read_genotypes(tmp_path / "a.bed")
+    for share in (0.02, 0.5, 0.99):
+        rows, columns = (np.union1d(np.flatnonzero(random.random(n) < share), [n - 1]) for n in dosages.shape)
+        for order in (rows, random.permutation(np.tile(rows, 2)), rows[:0]):
+            found = whole.subset(markers=order, samples=columns).dosages()
+            np.testing.assert_array_equal(found, dosages[order][:, columns])

@@ -1,9 +1,10 @@
 """A table held in memory, whose columns are read as numbers or as labels."""
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from warploci.errors import InputError
 from warploci.formats.output import StrPath
-from warploci.formats.tables import Header, open_table
+from warploci.formats.tables import BETWEEN_CELLS, Header, open_joined
 
 MISSING_CODES = ("", "NA", "N/A", "#N/A", "NaN", ".")
 _NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
@@ -20,7 +21,7 @@ _MAYBE_THOUSANDS = r"^[+-]?([1-9]\d{0,2},\d{3}|\d{1,3})$"
 _LOOKS_NUMERIC = r"^[+\x{2212}-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?$"
 _GROUPED = r"^[+-]?(\d{{1,3}}([{thousands}]\d{{3}})+|\d+)([{decimal}]\d+)?$"
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
-_CELLS_A_CHUNK = 1 << 20
+_CELLS_A_CHUNK = 1 << 21
 
 
 def _first(mask: pa.Array) -> int:
@@ -144,28 +145,30 @@ class Table:
         return numbers
 
 
+def _by_column(rows: pa.Array, width: int) -> pa.Array:
+    cells = pc.split_pattern(rows, BETWEEN_CELLS).flatten()
+    return cells.take(np.arange(len(cells), dtype=np.int32).reshape(-1, width).T.ravel())
+
+
 def read_table(
     path: StrPath, expected: Collection[str] = (), missing: Collection[str] | None = None
 ) -> Table:
-    """A whole table. See `open_table` for the layouts that it takes."""
+    """A whole table. See `open_joined` for the layouts that it takes."""
     lines: list[int] = []
     chunks = []
-    with open_table(path, expected) as (header, rows):
+    with open_joined(path, expected) as (header, rows), ThreadPoolExecutor(pa.cpu_count()) as pool:
         width = len(header.names)
-        # Few rows at a time are Python strings, which are large and keep the garbage collector busy.
-        while some := list(islice(rows, min(500, _CELLS_A_CHUNK // width + 1))):
-            numbers, cells = zip(*some, strict=True)
+        # A column is put together from every chunk, so a wide table has larger ones.
+        height = min(max(_CELLS_A_CHUNK // width, 500), 4 * _CELLS_A_CHUNK // width + 1)
+        while some := list(islice(rows, height)):
+            numbers, texts = zip(*some, strict=True)
             lines.extend(numbers)
-            chunks.append(pa.array(list(chain.from_iterable(cells)), pa.string()))
-    if (label := cells[-1][0]).lower().rstrip(":") in _SUMMARIES:
+            chunks.append(pool.submit(_by_column, pa.array(texts, pa.string()), width))
+    if (label := texts[-1].partition(BETWEEN_CELLS)[0]).lower().rstrip(":") in _SUMMARIES:
         raise InputError(
             path,
             f"the row {label!r} looks like a summary",
             "Delete it, or rename it if it is a record.",
             f"line {lines[-1]}",
         )
-    joined, together = [], max(1, 8 * _CELLS_A_CHUNK // len(chunks[0]))
-    while chunks:
-        by_row, chunks[:together] = pa.concat_arrays(chunks[:together]), []
-        joined.append(by_row.take(np.arange(len(by_row), dtype=np.int32).reshape(-1, width).T.ravel()))
-    return Table(header, joined, np.array(lines), missing)
+    return Table(header, [chunk.result() for chunk in chunks], np.array(lines), missing)

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 MARKER_COLUMNS = ("marker", "chromosome", "position", "effect_allele", "other_allele")
 UNPLACED = "0"  # the chromosome of a marker that has none
+_IOV_MAX = 1024
+_SMALL_GAP_BYTES = 1 << 16  # quicker to read through than to make another call
 
 
 class Store(Protocol):
@@ -67,15 +69,17 @@ class FileStore:
 
     def read(self, rows: NDArray[np.intp], out: NDArray) -> None:
         # Not a memory map: its pages would count against the job's memory.
-        target = out.view(np.uint8)[:, : self.width]
-        ends = np.union1d(np.flatnonzero(np.diff(rows) != 1) + 1, np.arange(0, len(rows), 1024))  # IOV_MAX
+        target, spare = out.view(np.uint8)[:, : self.width], np.empty(self.width, np.uint8)
+        steps = np.diff(rows)
+        apart = (steps < 1) | ((steps - 1) * self.width > _SMALL_GAP_BYTES) | (np.diff(rows // _IOV_MAX) != 0)
         with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
-            for start, stop in pairwise([*ends.tolist(), len(rows)]):
-                found = os.preadv(
-                    file.fileno(), list(target[start:stop]), self.offset + int(rows[start]) * self.width
-                )
-                if found != (stop - start) * self.width:
-                    raise InputError(self.path, "ends early", CUT_SHORT, f"marker {rows[start] + 1}")
+            for start, stop in pairwise(np.unique([0, *np.flatnonzero(apart) + 1, len(rows)]).tolist()):
+                first, buffers = int(rows[start]), list(target[start:stop])
+                if (span := int(rows[stop - 1]) - first + 1) > len(buffers):
+                    wanted = dict(zip((rows[start:stop] - first).tolist(), buffers, strict=True))
+                    buffers = [wanted.get(n, spare) for n in range(span)]
+                if os.preadv(file.fileno(), buffers, self.offset + first * self.width) != span * self.width:
+                    raise InputError(self.path, "ends early", CUT_SHORT, f"marker {first + 1}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,8 +254,11 @@ class Genotypes:
     def _read_samples(self, rows: NDArray[np.intp], allocate: Callable[..., NDArray]) -> NDArray:
         everyone = len(self.columns) == self.stored_samples
         if not self.hard_calls:
-            dosages = self._read_stored(rows, np.empty((len(rows), self.stored_samples), np.float32))
-            return dosages if everyone else np.take(dosages, self.columns, axis=1)
+            dosages = allocate((len(rows), len(self.columns)), np.float32)
+            if everyone:
+                return self._read_stored(rows, dosages)
+            stored = self._read_stored(rows, np.empty((len(rows), self.stored_samples), np.float32))
+            return np.take(stored, self.columns, axis=1, out=dosages, mode="clip")  # which does not buffer
         packed = allocate((len(rows), padded_width(len(self.columns))), np.uint8)
         if everyone:
             self._read_stored(rows, packed)

@@ -16,7 +16,10 @@ ROW_NAMES = "(row names)"
 _SEPARATORS = "\t;, "
 _LINES_TO_SNIFF = 60
 
+BETWEEN_CELLS = "\N{INFORMATION SEPARATOR ONE}"
+
 Row = tuple[int, list[str]]  # line number and cells
+JoinedRow = tuple[int, str]  # the same with `BETWEEN_CELLS`, as a Python string for each cell is slow
 
 
 @dataclass(frozen=True)
@@ -49,31 +52,32 @@ class Header:
         return found
 
 
-def _may_be_padded(cells: list[str]) -> bool:
-    """Many times quicker than stripping each cell."""
-    joined = "".join(cells)
-    return " " in joined or "\t" in joined or "\n" in joined or not joined.isascii()
-
-
-def _split(path: StrPath, lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Row]:
+def _split(path: StrPath, lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[JoinedRow]:
     """Rows that are not empty, with their cells stripped."""
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    start = 1
-    try:
-        for row in reader:
-            if strict and reader.line_num > start and _swallows_rows(row, separator):
-                raise csv.Error("a quote is not closed")
-            cells = list(map(str.strip, row)) if _may_be_padded(row) else row
-            if any(cells):
-                yield start, cells
-            start = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise InputError(
-                path, f"cannot be split ({error})", "Check its quotes.", f"line {start}"
-            ) from None
+    lines = (line.replace("\t", " ").strip() + "\n" for line in lines) if separator == " " else iter(lines)
+    blanks, number = "  " if separator == " " else " ", 1
+    for line in lines:
+        if '"' in line or blanks in line or not line.isascii() or (separator != "\t" and "\t" in line):
+            reader = csv.reader(chain([line], lines), delimiter=separator, skipinitialspace=True)
+            try:
+                cells = next(reader)
+                if strict and reader.line_num > 1 and _swallows_rows(cells, separator):
+                    raise csv.Error("a quote is not closed")
+            except csv.Error as error:
+                if not strict:
+                    return
+                problem = f"cannot be split ({error})"
+                raise InputError(path, problem, "Check its quotes.", f"line {number}") from None
+            text, spanned = BETWEEN_CELLS.join(map(str.strip, cells)), reader.line_num
+        else:
+            text, spanned = line.rstrip("\n").replace(separator, BETWEEN_CELLS), 1
+        if text.strip(BETWEEN_CELLS):
+            yield number, text
+        number += spanned
+
+
+def _with_cells(rows: Iterable[JoinedRow]) -> Iterator[Row]:
+    return ((line, text.split(BETWEEN_CELLS)) for line, text in rows)
 
 
 def _swallows_rows(row: list[str], separator: str) -> bool:
@@ -88,7 +92,7 @@ def _used_width(cells: list[str]) -> int:
 def _sniff(path: StrPath, lines: list[str]) -> str:
     """The first separator that splits most of the lines. Decimal commas are why commas come late."""
     for separator in _SEPARATORS:
-        split = [len(cells) > 1 for _, cells in _split(path, lines, separator, strict=False)]
+        split = [BETWEEN_CELLS in text for _, text in _split(path, lines, separator, strict=False)]
         if split and 2 * sum(split) >= len(split):
             return separator
     return "\t"
@@ -105,12 +109,13 @@ def _header_row(rows: list[Row], expected: Collection[str]) -> int:
     return wide[0]
 
 
-def _checked(header: Header, rows: Iterable[Row], header_line: int) -> Iterator[Row]:
+def _checked(header: Header, rows: Iterable[JoinedRow], header_line: int) -> Iterator[JoinedRow]:
     width, unnamed = len(header.names), [n for n, name in enumerate(header.names) if not name]
-    for line, cells in rows:
-        if len(cells) == width and not unnamed:
-            yield line, cells
+    for line, text in rows:
+        if text.count(BETWEEN_CELLS) == width - 1 and not unnamed:
+            yield line, text
             continue
+        cells = text.split(BETWEEN_CELLS)
         if len(cells) < width or any(cells[width:]) or any(cells[n] for n in unnamed):
             problem = (
                 f"has {len(cells)} cells, but the header on line {header_line} names {width - len(unnamed)}"
@@ -119,11 +124,13 @@ def _checked(header: Header, rows: Iterable[Row], header_line: int) -> Iterator[
                 "Name every column, write NA for a missing value, and quote a cell that holds the separator."
             )
             raise InputError(header.path, problem, remedy, f"line {line}")
-        yield line, cells[:width]
+        yield line, BETWEEN_CELLS.join(cells[:width])
 
 
 @contextmanager
-def open_table(path: StrPath, expected: Collection[str] = ()) -> Iterator[tuple[Header, Iterator[Row]]]:
+def open_joined(
+    path: StrPath, expected: Collection[str] = ()
+) -> Iterator[tuple[Header, Iterator[JoinedRow]]]:
     """A table's header and a stream of its rows, each as wide as the header.
 
     Takes tabs, semicolons, commas or spaces, quotes, a byte-order mark, empty rows, a title above the header
@@ -133,7 +140,8 @@ def open_table(path: StrPath, expected: Collection[str] = ()) -> Iterator[tuple[
         first_lines = list(islice(file, _LINES_TO_SNIFF))
         separator = _sniff(path, first_lines)
         rows = _split(path, chain(first_lines, file), separator)
-        first_rows = list(islice(rows, _LINES_TO_SNIFF))
+        first_joined = list(islice(rows, _LINES_TO_SNIFF))
+        first_rows = list(_with_cells(first_joined))
         if not first_rows:
             raise InputError(path, "is empty", "Give a table with a header and at least one row.")
         at = _header_row(first_rows, expected)
@@ -149,7 +157,14 @@ def open_table(path: StrPath, expected: Collection[str] = ()) -> Iterator[tuple[
                 path, f"repeats the column {some(repeated)}", "Rename one.", f"line {header_line}"
             )
         header = Header(str(path), names, separator)
-        yield header, _checked(header, chain(first_rows, rows), header_line)
+        yield header, _checked(header, chain(first_joined[at + 1 :], rows), header_line)
+
+
+@contextmanager
+def open_table(path: StrPath, expected: Collection[str] = ()) -> Iterator[tuple[Header, Iterator[Row]]]:
+    """As `open_joined`, with each row as a list of cells."""
+    with open_joined(path, expected) as (header, rows):
+        yield header, _with_cells(rows)
 
 
 def require_columns(paths: Sequence[StrPath], names: Collection[str]) -> None:

@@ -15,15 +15,17 @@ from warploci.device.fixed_point import FixedPoint
 from warploci.device.pipeline import map_batches
 from warploci.device.products import RightFactor, padded_depth, transposed
 from warploci.device.select import Device, download
+from warploci.device.transfer import upload_rows
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
-from warploci.formats.packing import pack
+from warploci.formats.packing import pack, padded_width
 from warploci.genotypes import packed as kernels
 from warploci.genotypes.packed import COPIES, IS_MISSING, SQUARES, Coding
 
 Result = TypeVar("Result")
 
 MAX_SAMPLES = 4_000_000  # sums of 4 x 128 over the samples must fit in int32
+_DECODED_BYTES = 1 << 30  # on the card, for one product
 
 
 class Columns:
@@ -117,7 +119,8 @@ class CallBlock:
     def _coded_times(self, coding: Coding, columns: Columns) -> Any:
         out = self.device.xp.empty((len(self), columns.values.shape[1]))
         # On the CPU, few enough rows at a time that the decoded calls stay in cache.
-        step = len(self) if self.device.is_gpu else 6 * int(np.clip((1 << 20) // self.samples, 8, 40))
+        step = 6 * int(np.clip((1 << 20) // self.samples, 8, 40))
+        step = _DECODED_BYTES // self.samples if self.device.is_gpu else step
         for start in range(0, len(self), step):
             decoded = kernels.decode(self.packed[start : start + step], coding, self.device)
             columns.fixed.join(columns.factor.products(decoded, trim=False), out[start : start + step])
@@ -196,10 +199,17 @@ def row_dots(left: Any, right: Any, device: Device) -> Any:
 def read_block(genotypes: Genotypes, markers: slice | NDArray[np.intp], device: Device) -> Block:
     if genotypes.shape[1] > MAX_SAMPLES:
         raise InputError(genotypes.source, f"has more than {MAX_SAMPLES:,} samples", "Split the cohort.")
-    stored = genotypes.read(markers, device.host_buffer)
-    return (
-        CallBlock(stored, genotypes.shape[1], device) if genotypes.hard_calls else DosageBlock(stored, device)
+    count, samples = genotypes.shape
+    index = np.arange(*markers.indices(count)) if isinstance(markers, slice) else markers
+    kind, width, dtype = (
+        (CallBlock, padded_width(samples), np.uint8)
+        if genotypes.hard_calls
+        else (DosageBlock, samples, np.float32)
     )
+    stored = upload_rows(
+        lambda piece: genotypes.read(index[piece], device.host_buffer), (len(index), width), dtype, device
+    )
+    return kind(stored, samples, device)
 
 
 def map_blocks(
@@ -211,17 +221,20 @@ def map_blocks(
     floats_per_marker: int = 0,
     most_markers: int = 8192,
     workers: int | None = None,
+    only_times_columns: bool = False,
 ) -> Iterator[Result]:
     """Yield `compute(block, its markers)` through all the markers, in order.
 
     `floats_per_marker` is the working memory that `compute` needs. Batches do not depend on the threads.
+    They can be larger if it `only_times_columns`, as a block is then never decoded whole.
     """
     count, samples = genotypes.shape
-    per_call = (0.5 + 2 * device.is_gpu) if genotypes.hard_calls else 32
+    on_card = 0.5 if only_times_columns else 4.5
+    per_call = (on_card if device.is_gpu else 0.5) if genotypes.hard_calls else 32
     marker_bytes = int(per_call * samples) + 8 * floats_per_marker
     batch_bytes = 1 << 25
     if device.is_gpu:  # few, large batches, as each costs the interpreter some milliseconds
-        batch_bytes, most_markers, workers = 1 << 30, 8 * most_markers, workers or min(device.threads, 8)
+        batch_bytes, most_markers, workers = 1 << 31, 8 * most_markers, workers or min(device.threads, 12)
     size = int(np.clip(batch_bytes // max(marker_bytes, 1), 16, most_markers))
     size = size // 256 * 256 or size
     batches = [slice(start, min(start + size, count)) for start in range(0, count, size)]
@@ -231,6 +244,6 @@ def map_blocks(
         device,
         label=label,
         batch_bytes=size * marker_bytes,
-        budget_bytes=min(device.free_bytes() // 2, 16 << 30),
+        budget_bytes=min(device.free_bytes() // 2, 32 << 30),
         workers=workers,
     )

@@ -32,8 +32,8 @@ def orthonormal(columns: NDArray) -> NDArray[np.float64]:
 
 
 def _residuals(group: TraitGroup, basis: NDArray, values: NDArray) -> NDArray[np.float64]:
-    residuals = values - basis @ (basis.T @ values)
-    residuals -= basis @ (basis.T @ residuals)
+    residuals = values - (values.T @ basis @ basis.T).T  # each trait stays contiguous
+    residuals -= (residuals.T @ basis @ basis.T).T
     flat = np.linalg.norm(residuals, axis=0) <= 1e-12 * np.linalg.norm(values, axis=0)
     if flat.any() or len(basis) < basis.shape[1] + 3:
         problem = (

@@ -93,8 +93,14 @@ class MarkerScan(SingleMarkerScan):
         if mixed is not None:
             floats += 3 * mixed.rotation.values.shape[1] + 30 * width**2
             logger.debug("%s: heritability %.4f under the null model", names[0], mixed.heritability(0))
-        label = f"Scanning {names[0]}"
-        for encoded in map_blocks(compute, genotypes, self.device, label=label, floats_per_marker=floats):
+        for encoded in map_blocks(
+            compute,
+            genotypes,
+            self.device,
+            label=f"Scanning {names[0]}",
+            floats_per_marker=floats,
+            only_times_columns=self.test != "dominance",
+        ):
             yield from encoded
 
     def _test_block(

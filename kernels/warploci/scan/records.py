@@ -2,11 +2,13 @@
 
 import logging
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from warploci.errors import InputError, some
@@ -20,6 +22,7 @@ logger = logging.getLogger(__name__)
 MOST_LEVELS = 2000  # of a categorical covariate
 MOST_ENVIRONMENTS = 200
 _FEWEST_RECORDS = 4
+_FEW_RECORDS = 2000  # with no more, threads that parse columns would mostly wait for the interpreter
 _TRAIT_VALUES_A_GROUP = 1 << 25
 _NOT_TRAITS = {"FID", "IID", "PAT", "MAT", "SID", "(ROW NAMES)"}
 
@@ -116,8 +119,9 @@ def _traits(records: Any, settings: ScanSettings) -> tuple[dict[str, NDArray[np.
         roles = (records.id_column, settings.environment, *settings.covariates, *settings.factors)
         used = {str(name).upper() for name in roles} | _NOT_TRAITS
         names = [name for name in records.names if name.upper() not in used]
-    for name in names:
-        values = records.values(name)
+    with ThreadPoolExecutor(pa.cpu_count() if len(records) > _FEW_RECORDS else 1) as pool:
+        columns = list(pool.map(records.values, names))
+    for name, values in zip(names, columns, strict=True):
         if (cases := _two_valued(values, settings.case)) is not None:
             traits[name] = cases
             binary.add(name)
