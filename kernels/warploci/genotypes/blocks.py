@@ -201,15 +201,11 @@ def read_block(genotypes: Genotypes, markers: slice | NDArray[np.intp], device: 
         raise InputError(genotypes.source, f"has more than {MAX_SAMPLES:,} samples", "Split the cohort.")
     count, samples = genotypes.shape
     index = np.arange(*markers.indices(count)) if isinstance(markers, slice) else markers
-    kind, width, dtype = (
-        (CallBlock, padded_width(samples), np.uint8)
-        if genotypes.hard_calls
-        else (DosageBlock, samples, np.float32)
-    )
+    width, dtype = (padded_width(samples), np.uint8) if genotypes.hard_calls else (samples, np.float32)
     stored = upload_rows(
         lambda piece: genotypes.read(index[piece], device.host_buffer), (len(index), width), dtype, device
     )
-    return kind(stored, samples, device)
+    return CallBlock(stored, samples, device) if genotypes.hard_calls else DosageBlock(stored, device)
 
 
 def map_blocks(
