@@ -7,9 +7,9 @@ with 11 to whole cache lines, so that kernels need no edge cases.
 import numpy as np
 from numpy.typing import NDArray
 
-_DOSAGES = np.array([2, np.nan, 1, 0], np.float32)
+CODE_DOSAGES = np.array([2, np.nan, 1, 0], np.float32)
 _BYTE_CODES = np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3
-_BYTE_DOSAGES = _DOSAGES[_BYTE_CODES]
+_BYTE_DOSAGES = CODE_DOSAGES[_BYTE_CODES]
 
 
 def file_width(samples: int) -> int:

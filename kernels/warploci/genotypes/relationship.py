@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.grm import grm_writer
 from warploci.formats.output import StrPath
+from warploci.formats.packing import CODE_DOSAGES
 from warploci.genotypes.blocks import Block, CallBlock, read_block
 from warploci.genotypes.packed import COPIES, Coding, decode
-from warploci.genotypes.sample_products import MISSING_CODE, STRIP, add_imputed, add_scaled, lay_out
-from warploci.genotypes.tally import ratio, tally
+from warploci.genotypes.pattern_tables import PatternTables
+from warploci.genotypes.sample_products import MISSING_CODE, STRIP, add_imputed, add_lower, lay_out
 from warploci.genotypes.weights import Term, integer_terms
 
-_MOST_MISSING = 0.12  # beyond this share of the calls, floats are quicker than integers and corrections
+_MOST_MISSING = 0.04  # beyond this share of the calls, tables are quicker than integers and corrections
 
 
 def marker_weights(block: Block, scaled: bool) -> Any:
@@ -82,38 +84,41 @@ def _add_term_on_card(half: Any, block: CallBlock, term: Term) -> None:
     )
 
 
-def _add_term(half: NDArray, block: CallBlock, term: Term, room: NDArray[np.uint32]) -> None:
-    """Add half of G'WG, where G holds the calls, with 0 for a missing one. `room` is for the factors."""
-    depth, words = padded_depth(len(term.markers)), block.packed[term.markers].view(np.uint32)
-    shape = (2, 16 * words.shape[1] // PANEL_COLUMNS, depth // 4, PANEL_COLUMNS)
-    left, right = room[: np.prod(shape)].reshape(shape)
-
-    def fill(side: tuple[NDArray, NDArray]) -> None:
-        tables = np.zeros((depth, 4), np.int8)
-        tables[: len(words), 0], tables[: len(words), 2] = 2 * side[0], side[0]
-        lay_out(words, tables.view(np.uint32)[:, 0], np.arange(0, 32, 2, dtype=np.uint32), side[1])
-
-    sides = (
-        [(term.right, right)] if (term.left == term.right).all() else [(term.right, right), (term.left, left)]
-    )
-    for _ in map_batches(fill, sides, block.device, label="Decoding"):
-        pass
-    left, factor = sides[-1][1].view(np.int32), RightFactor.from_panels(right.view(np.int32), block.device)
+def _add_calls(half: NDArray, block: CallBlock, room: NDArray[np.uint32]) -> None:
+    """Add half of G'G, where G holds the calls, with 0 for a missing one. `room` is for the factor."""
+    depth, words = padded_depth(len(block)), block.packed.view(np.uint32)
+    shape = (16 * words.shape[1] // PANEL_COLUMNS, depth // 4, PANEL_COLUMNS)
+    panels, tables = room[: np.prod(shape)].reshape(shape), np.zeros((depth, 4), np.int8)
+    tables[: len(words)] = 2, 0, 1, 0
+    lay_out(words, tables.view(np.uint32)[:, 0], np.arange(0, 32, 2, dtype=np.uint32), panels)
+    factor = RightFactor.from_panels(panels.view(np.int32), block.device)
 
     def add_tile(rows: slice) -> None:
-        panels = left[rows.start // PANEL_COLUMNS : -(-rows.stop // PANEL_COLUMNS)]
-        own = panels.transpose(0, 2, 1).reshape(-1, depth // 4)[: rows.stop - rows.start]
-        add_scaled(factor.products(own, rows.stop, trim=False), term.place, rows.start, half)
+        own = panels[rows.start // PANEL_COLUMNS : -(-rows.stop // PANEL_COLUMNS)].view(np.int32)
+        left = own.transpose(0, 2, 1).reshape(-1, depth // 4)[: rows.stop - rows.start]
+        add_lower(factor.products(left, rows.stop, trim=False), rows.start, half)
 
     for_row_tiles(add_tile, len(half), block.device)
 
 
-def _add_missing(half: NDArray, block: CallBlock, weights: NDArray) -> None:
+def _add_by_tables(half: NDArray, block: CallBlock, weights: NDArray) -> None:
+    values = np.nan_to_num(CODE_DOSAGES - block.mean[:, None]) * np.sqrt(weights)[:, None]
+    tables = PatternTables(block.packed, values, block.samples)
+    for compute, count, step in (
+        (tables.number, tables.sets, 16),
+        (partial(tables.add_columns, half=half), block.samples, 64),
+    ):
+        parts = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+        for _ in map_batches(compute, parts, block.device, label="Tables"):
+            pass
+
+
+def _add_missing(half: NDArray, block: CallBlock) -> None:
     """The few rows that the imputed means add, in strips of columns that stay in cache."""
     markers, samples = block.missing_places
     markers = markers[np.argsort(samples.astype(np.min_scalar_type(block.samples)), kind="stable")]
     starts = np.append(0, np.cumsum(np.bincount(samples, minlength=block.samples)))
-    scale, middle = block.mean * weights, block.mean / 2
+    scale, middle = block.mean, block.mean / 2
 
     def add_strip(start: int) -> None:
         packed = np.ascontiguousarray(block.packed[:, start // 4 : (start + STRIP) // 4])
@@ -136,40 +141,30 @@ def _add_floats(half: Any, block: Block, weights: Any) -> None:
     )
 
 
-def _by_weight(genotypes: Genotypes, device: Device) -> Genotypes:
-    """Markers of like weight need fewer terms together."""
-    counted = tally(genotypes, Device(device.threads), by_sample=False)
-    mean = ratio(counted.copies, counted.calls.sum(axis=1))
-    return genotypes.subset(markers=np.argsort(np.abs(mean - 1), kind="stable"))
-
-
 class _HalfSum:
     """The sum over the markers is `half` plus its transpose, centred."""
 
     def __init__(
         self, genotypes: Genotypes, scaled: bool, device: Device, round_weights: bool = True
     ) -> None:
-        if scaled and round_weights and genotypes.hard_calls and not device.is_gpu:
-            genotypes = _by_weight(genotypes, device)
         self.half, room = device.xp.zeros((genotypes.shape[1],) * 2), np.zeros(0, np.uint32)
         for block in marker_batches(genotypes, device, "Relationship matrix"):
             weights = marker_weights(block, scaled)
-            most_missing = 0 if device.is_gpu else _MOST_MISSING * len(block) * block.samples
-            if not (round_weights and isinstance(block, CallBlock) and block.missing_total <= most_missing):
+            if not isinstance(block, CallBlock) or (
+                device.is_gpu and (block.missing_total or not round_weights)
+            ):
                 _add_floats(self.half, block, weights)
-                continue
-            terms, weights = integer_terms(download(weights))
-            if not (
-                device.is_gpu or room.size
-            ):  # once, as fresh memory is slow; the first block is the largest
-                room = aligned_zeros(2 * padded_depth(len(block)) * block.packed.shape[1], np.uint32)
-            for term in terms:
-                if device.is_gpu:
+            elif device.is_gpu:
+                for term in integer_terms(download(weights)):
                     _add_term_on_card(self.half, block, term)
-                else:
-                    _add_term(self.half, block, term, room)
-            if block.missing_total:
-                _add_missing(self.half, block, weights)
+            elif scaled or block.missing_total > _MOST_MISSING * len(block) * block.samples:
+                _add_by_tables(self.half, block, weights)
+            else:
+                if not room.size:  # once, as fresh memory is slow
+                    room = aligned_zeros(padded_depth(len(block)) * block.packed.shape[1], np.uint32)
+                _add_calls(self.half, block, room)
+                if block.missing_total:
+                    _add_missing(self.half, block)
         # Centring the whole matrix centres every marker.
         self._means = self.half.mean(axis=0) + self.half.mean(axis=1)
         self._means -= self._means.mean() / 2

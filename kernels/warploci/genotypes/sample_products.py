@@ -29,13 +29,13 @@ def lay_out(words: NDArray, tables: NDArray, shifts: NDArray, panels: NDArray) -
 
 
 @kernel(_nrt=False)
-def add_scaled(products: NDArray, scale: float, first_row: int, half: NDArray) -> None:
+def add_lower(products: NDArray, first_row: int, half: NDArray) -> None:
     """Add rows of a symmetric matrix to a lower triangle whose diagonal is halved."""
     for row in range(len(products)):
         source, target, diagonal = products[row], half[first_row + row], first_row + row
         for column in range(diagonal):
-            target[column] += scale * source[column]
-        target[diagonal] += scale / 2 * source[diagonal]
+            target[column] += source[column]
+        target[diagonal] += source[diagonal] / 2
 
 
 @kernel(_nrt=False)

@@ -1,4 +1,4 @@
-"""Markers' weights as sums of products of small integers, so that weighted sums are int8 matrix products."""
+"""Markers' weights as sums of products of small integers, so that weighted sums run on tensor cores."""
 
 from typing import NamedTuple
 
@@ -20,10 +20,10 @@ class Term(NamedTuple):
     right: NDArray[np.int8]
 
 
-def integer_terms(weights: NDArray[np.float64]) -> tuple[list[Term], NDArray[np.float64]]:
-    """Terms that add up to the weights, about nine bits a term; and their exact sum."""
+def integer_terms(weights: NDArray[np.float64]) -> list[Term]:
+    """Terms that add up to the weights, about nine bits a term."""
     if (weights == 1).all():
-        return [Term(np.arange(len(weights)), 1.0, *np.ones((2, len(weights)), np.int8))], weights
+        return [Term(np.arange(len(weights)), 1.0, *np.ones((2, len(weights)), np.int8))]
     terms, rest = [], weights.copy()
     while len(markers := np.flatnonzero(np.abs(rest) > weights * 2.0**-_BITS)):
         place = np.abs(rest[markers]).max() / _TOP
@@ -32,4 +32,4 @@ def integer_terms(weights: NDArray[np.float64]) -> tuple[list[Term], NDArray[np.
         right = np.where(rest[markers] < 0, -right, right)
         terms.append(Term(markers, place, left.astype(np.int8), right.astype(np.int8)))
         rest[markers] -= place * (left * right)
-    return terms, weights - rest
+    return terms
