@@ -23,10 +23,15 @@ from warploci.formats.plink import read_plink, write_plink
 from warploci.simulate.cohort import polygenic_values, simulate_families, simulate_unrelated
 
 COVARIATES = [f"c{n}" for n in range(10)]
+PREAMBLE = """from warploci.jobs import job_log
+options = {}
+with job_log('job.log'):
+    exec(__import__('sys').argv[1])"""
 GENOTYPE_JOB = "from warploci.genotypes.stage import *; {}, **options)"
 SCAN_JOB = """from warploci.scan.stage import run_scan
 run_scan({!r}, {{'cohort': 'cohort.parquet'}}, {{'path': 'traits.tsv'}}, {!r}, 'out/parts/hits', **options)"""
 PLINK2 = "plink2 --bfile cohort --threads {threads} --out peer "
+CHECKS = "--missing --freq --hardy --het"
 GLM = PLINK2 + "--pheno traits.tsv --covar traits.tsv --covar-name c0-c9 "
 PLINK1 = "plink1.9 --bfile cohort --threads {threads} --out peer --allow-no-sex --pheno traits.tsv "
 GEMMA = (
@@ -47,13 +52,43 @@ class Case(NamedTuple):
     missing_rate: float = 0.0
     traits: int = 1
     related: bool = False
+    dosages: str = ""  # the suffix of a file of imputed dosages, in place of the .bed
 
 
 QC = GENOTYPE_JOB.format("run_quality_control('cohort.bed', 'o.parquet', 'v.tsv.gz', 's.tsv'")
 GRM = GENOTYPE_JOB.format("run_relationship('cohort.parquet', None, 'grm', kind='{}'")
 LINEAR, LINEAR_PEER = scan("gwas", covariates=COVARIATES), GLM + "--pheno-name y0 --glm hide-covar"
+CONVERT = """from warploci.formats.genotype_files import convert_genotypes
+convert_genotypes('imputed.{}', 'converted.parquet', 'converted.bin')
+"""
+EXPORTS = {
+    "bgen": "bgen-1.2 bits=8 ref-first id-paste=iid",
+    "vcf.gz": "vcf bgz vcf-dosage=DS-force id-paste=iid",
+}
+IMPORTS = {
+    "bgen": "--bgen imputed.bgen ref-first --sample imputed.sample",
+    "vcf.gz": "--vcf imputed.vcf.gz dosage=DS",
+}
+
+
+def imputed(samples, markers, suffix):
+    """Conversion, quality control and a linear scan. PLINK does all three in one run, so it converts once."""
+    source = "converted.parquet" if suffix in IMPORTS else "imputed.pgen"
+    ours = CONVERT.format(suffix) * (suffix in IMPORTS)
+    ours += QC.replace("cohort.bed", source).replace("o.parquet", "cohort.parquet") + "\n" + LINEAR
+    peer = LINEAR_PEER.replace("--bfile cohort", IMPORTS.get(suffix, "--pfile imputed")) + " " + CHECKS
+    return Case(
+        samples, markers, ours, peer + " --maf 0.01" + " --double-id" * (suffix == "vcf.gz"), dosages=suffix
+    )
+
+
 CASES = {
-    "qc": Case(50_000, 400_000, QC, PLINK2 + "--missing --freq --hardy --het", 0.01),
+    "qc": Case(50_000, 400_000, QC, PLINK2 + CHECKS, 0.01),
+    "qc_wide": Case(400_000, 100_000, QC, PLINK2 + CHECKS, 0.01),
+    "qc_long": Case(2000, 8_000_000, QC, PLINK2 + CHECKS, 0.01),
+    "bgen": imputed(20_000, 100_000, "bgen"),
+    "pgen": imputed(20_000, 200_000, "pgen"),
+    "vcf": imputed(20_000, 40_000, "vcf.gz"),
     "grm": Case(6000, 40_000, GRM.format("centered"), PLINK2 + "--make-rel cov bin4", 0.005),
     "grm_scaled": Case(6000, 40_000, GRM.format("scaled"), PLINK2 + "--make-grm-bin", 0.005),
     "kinship": Case(
@@ -108,6 +143,25 @@ CASES = {
 }
 
 
+def write_imputed(folder, genotypes, suffix):
+    """Dosages to three places, as imputation gives them: from 2% to all of a marker's are fractions."""
+    import pgenlib
+
+    (markers, samples), random = genotypes.shape, np.random.default_rng(2)
+    doubt, turn = random.random(1 << 22, np.float32), random.integers(0, (1 << 22) - samples, (markers, 2))
+    error = (0.001 + doubt**8).clip(0, 1).round(3)
+    with pgenlib.PgenWriter(
+        bytes(folder / "imputed.pgen"), samples, markers, False, dosage_present=True
+    ) as writer:
+        for start in range(0, markers, 64):
+            for row, (a, b) in zip(genotypes.dosages(start, start + 64), turn[start:], strict=False):
+                shift = error[a : a + samples] * (doubt[b : b + samples] < 50 ** -random.random())
+                writer.append_dosages(np.abs(row - shift))
+    make = "plink2 --pgen imputed.pgen --bim cohort.bim --fam cohort.fam --out imputed"
+    make += " --make-just-pvar --make-just-psam"
+    run((f"{make} --export {EXPORTS[suffix]}" if suffix in EXPORTS else make).split(), folder, 1)
+
+
 def simulate(folder, case):
     if case.related:
         genotypes = simulate_families(case.samples // 6, 6, case.markers, chromosomes=20).genotypes(
@@ -117,6 +171,8 @@ def simulate(folder, case):
         genotypes = simulate_unrelated(case.samples, case.markers, missing_rate=case.missing_rate)
     write_plink(folder / "cohort.bed", genotypes)
     save_cohort(folder / "cohort.parquet", read_plink(folder / "cohort.bed"))
+    if case.dosages:
+        write_imputed(folder, read_plink(folder / "cohort.bed"), case.dosages)
     names = [*COVARIATES, *(f"y{n}" for n in range(case.traits))]
     table = pd.DataFrame(
         np.random.default_rng(0).normal(size=(genotypes.shape[1], len(names))), columns=names
@@ -151,11 +207,11 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
-    preamble = f"options = {json.dumps({'device': options.device, 'threads': options.threads})}\n"
+    preamble = PREAMBLE.format(json.dumps({"device": options.device, "threads": options.threads}))
     for name, *sizes in (each.split(":") for each in options.cases or CASES):
         case = CASES[name]._replace(**dict(zip(("samples", "markers"), map(int, sizes), strict=False)))
         with tempfile.TemporaryDirectory() as temporary:
-            folder, command = Path(temporary), [sys.executable, "-c", preamble + case.ours]
+            folder, command = Path(temporary), [sys.executable, "-c", preamble, case.ours]
             simulate(folder, case._replace(samples=300, markers=600))
             run(command, folder, options.threads)
             simulate(folder, case)

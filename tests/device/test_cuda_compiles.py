@@ -37,8 +37,14 @@ def test_every_schedule_is_launched_through_the_launcher():
     assert declared == set(KERNELS)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("key", KERNELS, ids="-".join)
+@pytest.mark.parametrize(
+    ("key", "architecture"),
+    [
+        pytest.param(key, each, id="-".join([*key, each]))
+        for key, kernel in KERNELS.items()
+        for each in ([kernel.architecture] if kernel.architecture else ARCHITECTURES)
+    ],
+)
 def test_compiles(key, architecture):
     kernel = KERNELS[key]
     options = [option.encode() for option in (*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")]

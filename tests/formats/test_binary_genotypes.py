@@ -175,6 +175,16 @@ def test_the_vcf_shortcut_equals_htslib(tmp_path, monkeypatch, ending):
     np.testing.assert_array_equal(found.dosages(), expected.dosages())
 
 
+@pytest.mark.parametrize("layout", ["GT:DS", "GT:DS:GP", "GT:HDS:DS"])
+def test_the_vcf_shortcut_reads_dosages_of_any_length(tmp_path, layout):
+    random = np.random.default_rng(3)
+    written = [[f"{x:.{random.integers(9)}f}" for x in row] for row in random.uniform(0, 2, (30, SAMPLES))]
+    cell = layout.replace("GT", "0|1").replace("HDS", "0.1,1").replace("GP", "0,1,0").replace("DS", "{}")
+    path = write_vcf(tmp_path / "a.vcf", [("C", layout, list(map(cell.format, row))) for row in written])
+    found = vcf_text.read_plain_vcf(path, list(map(str, range(SAMPLES))), tmp_path / "spool")
+    np.testing.assert_array_equal(found.dosages(), np.array(written, float).astype(np.float32))
+
+
 @pytest.mark.parametrize(
     ("cell", "expected"), [("0/0/0/1", 0.5), ("0/2", None), ("0/x", None), ("0/1\n", None)]
 )

@@ -1,16 +1,24 @@
 import gzip
+import json
 
 import bed_reader
 import numpy as np
+import pyarrow as pa
 import pysam
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
 
+from warploci.device import transfer
+from warploci.device.select import download, use
 from warploci.errors import InputError
 from warploci.formats.cohort import load_cohort, save_cohort
 from warploci.formats.genotype_files import read_genotypes
 from warploci.formats.genotypes import Genotypes, marker_table
 from warploci.formats.plink import write_plink
 from warploci.formats.spool import spool
+from warploci.genotypes.loading import load_rows
 
 NAN = np.nan
 VCF = """##fileformat=VCFv4.2
@@ -84,6 +92,48 @@ def test_a_spool_keeps_calls_and_then_dosages(tmp_path):
     )
 
 
+@given(st.integers(1, 700), st.sampled_from([1, 3, 8]), st.floats(0, 1), st.integers(0, 99))
+def test_a_spool_loses_no_digit(tmp_path_factory, samples, places, share, seed):
+    random, shape = np.random.default_rng(seed), (9, samples)
+    dosages = np.where(
+        random.random(shape) < share,
+        random.uniform(0, 2, shape).round(places),
+        random.choice([0, 1, 2, NAN], shape),
+    ).astype(np.float32)
+    folder = tmp_path_factory.mktemp("spool")
+    stores = spool(np.split(dosages, 3), samples, folder / "spool")
+    save_cohort(
+        folder / "cohort", Genotypes.whole(list(map(str, range(samples))), marker_table(9), stores, "")
+    )
+    np.testing.assert_array_equal(load_cohort(folder / "cohort").dosages(), dosages)
+
+
+def test_a_cohort_of_version_1_still_opens(tmp_path):
+    dosages = np.array([[0.25, NAN, 2], [1, 0.001, 0]], np.float32)
+    frames = [pa.Codec("zstd").compress(row, asbytes=True) for row in dosages]
+    offsets = np.cumsum([0, *map(len, frames)])
+    (tmp_path / "converted").write_bytes(b"".join(frames) + offsets.astype("<i8").tobytes())
+    path = str(tmp_path / "converted")
+    facts = {
+        "version": 1,
+        "stores": [
+            {"path": path, "offset": 0, "width": 1, "markers": 0, "hard_calls": True, "kind": "FileStore"},
+            {"path": path, "index": int(offsets[-1]), "markers": 2, "samples": 3, "kind": "CompressedStore"},
+        ],
+        "samples": ["a", "c"],
+        "columns": [0, 2],
+        "stored_samples": 3,
+        "source": "imputed.vcf",
+        "unit": 1.0,
+        "removed_samples": ["b"],
+        "inheritance": {},
+        "stored_sex": None,
+    }
+    table = pa.Table.from_pandas(marker_table(2).assign(row=[0, 1]), preserve_index=False)
+    parquet.write_table(table.replace_schema_metadata({"warploci": json.dumps(facts)}), tmp_path / "cohort")
+    np.testing.assert_array_equal(load_cohort(tmp_path / "cohort").dosages(), dosages[:, [0, 2]])
+
+
 @pytest.mark.parametrize(
     ("rows", "coding", "expected", "unit"),
     [
@@ -135,7 +185,8 @@ def test_a_bad_genotype_table_is_explained(tmp_path, rows, message):
 
 
 @pytest.mark.parametrize("samples", [1, 31, 32, 33, 1000, 70_000])
-def test_any_markers_and_samples_of_a_bed_are_read(tmp_path, samples):
+def test_any_markers_and_samples_of_a_bed_are_read(tmp_path, monkeypatch, device, samples):
+    monkeypatch.setattr(transfer, "PIECE_BYTES", 50_001)
     random = np.random.default_rng(samples)
     dosages = random.choice([0, 1, 2, np.nan], (60 if samples > 1000 else 2500, samples)).astype(np.float32)
     write_plink(tmp_path / "a.bed", Genotypes.from_array(dosages))
@@ -145,3 +196,7 @@ def test_any_markers_and_samples_of_a_bed_are_read(tmp_path, samples):
         for order in (rows, random.permutation(np.tile(rows, 2)), rows[:0]):
             found = whole.subset(markers=order, samples=columns).dosages()
             np.testing.assert_array_equal(found, dosages[order][:, columns])
+        part = whole.subset(markers=random.permutation(rows), samples=columns)
+        with use(device) as held:
+            loaded = download(load_rows(part, np.arange(len(rows)), held))
+        np.testing.assert_array_equal(loaded, part.read(slice(None)))

@@ -16,6 +16,7 @@ from warploci.formats.cohort import load_cohort
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.phenotypes import read_phenotypes
 from warploci.formats.plink import write_plink
+from warploci.genotypes import duplicates
 from warploci.genotypes.hardy_weinberg import hardy_weinberg
 from warploci.genotypes.kinship import related_pairs
 from warploci.genotypes.pca import principal_components
@@ -180,6 +181,16 @@ def test_duplicates_are_told_from_sibs(inbred):
     checked = quality_control(genotypes, remove_duplicates=True)
     assert checked.samples["reason"].dropna().to_dict() == dict.fromkeys([7, 8, 590], "duplicate")
     assert checked.genotypes.removed_samples == {"7", "8", "590"}
+
+
+def test_duplicates_are_found_in_a_cohort_too_large_for_all_pairs(monkeypatch):
+    monkeypatch.setattr(duplicates, "_MOST_FOR_ALL_PAIRS", 0)
+    random = np.random.default_rng(1)
+    calls = random.binomial(2, random.uniform(0.3, 0.5, (600, 1)), (600, 9000)).astype(np.float32)
+    calls[:, 8900:] = np.where(random.random((600, 100)) < 0.005, 2 - calls[:, :100], calls[:, :100])
+    calls[:, 8900:][random.random((600, 100)) < 0.03] = np.nan
+    samples = quality_control(Genotypes.from_array(calls, samples=range(9000))).samples
+    assert samples["duplicate_of"].dropna().to_dict() == {8900 + n: str(n) for n in range(100)}
 
 
 def test_the_hardy_weinberg_filter():

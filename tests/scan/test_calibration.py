@@ -65,3 +65,29 @@ def test_gxe_is_calibrated_when_environments_resemble_each_other():
     p_values = found.tables["gxe"]["y"]["p_value"]
     assert 0.5 < (p_values < 0.01).mean() / 0.01 < 1.6
     assert (p_values < 1e-4).sum() <= 2
+
+
+@pytest.mark.parametrize(("cases", "mixed_model"), [(0, "exact"), (0, "matrix_free"), (0.3, "exact")])
+def test_relatives_in_environments_that_resemble_each_other(cases, mixed_model):
+    """Three factors, half heritable, with their own loading in each of four environments."""
+    families, random = (
+        simulate_families(24, 8, 4000, chromosomes=2, morgans=400, seed=3),
+        np.random.default_rng(1),
+    )
+    genotypes, traits = families.genotypes(), 8
+    genetic = polygenic_values(families.dosages[:2000], 3 * traits, random).T.reshape(traits, 3, -1).mT
+    factors = genetic + random.normal(size=genetic.shape)
+    values = factors @ random.normal(size=(traits, 3, 4)) + random.normal(size=(traits, genetic.shape[1], 4))
+    values = values.reshape(traits, -1).T
+    values = 1 * (values > np.quantile(values, 1 - cases, axis=0)) if cases else values
+    records = pd.DataFrame(values).add_prefix("y")
+    records = records.assign(id=np.repeat(genotypes.samples, 4), site=list("abcd") * genetic.shape[1])
+    settings = {
+        "environment": "site",
+        "mixed_model": mixed_model,
+        "markers": genotypes.markers["marker"][2000:],
+    }
+    found = scan_markers(genotypes, records, tests="gxe", device="cpu", threads=1, **settings)
+    p_values = pd.concat(found.tables["gxe"].values())["p_value"]
+    assert 0.45 < p_values.median() < 0.55
+    assert 0.5 < (p_values < 0.01).mean() / 0.01 < 1.3

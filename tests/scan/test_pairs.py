@@ -14,6 +14,7 @@ from warploci.device import simd
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.scan.api import scan_markers
+from warploci.scan.pairs import tensor_cores
 from warploci.scan.pairs.tiles import PairSet
 from warploci.simulate.cohort import polygenic_values, simulate_families, simulate_unrelated
 
@@ -183,6 +184,13 @@ def check_counting_screens(device="cpu", samples=2300):
 
 def test_more_samples_than_sixteen_bits_count(device):
     check_counting_screens(device, 70_000)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("samples", [2300, 70_000])
+def test_the_screen_for_cards_other_than_hopper(monkeypatch, samples):
+    monkeypatch.setattr(tensor_cores, "card_properties", lambda _: {"major": 8, "minor": 0})
+    check_counting_screens("gpu", samples)
 
 
 @pytest.mark.parametrize("name", simd.supported()[:-1])

@@ -1,14 +1,18 @@
 """CUDA schedules and the one launcher, which checks what a raw launch would not."""
 
+import hashlib
 import operator
 import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from warploci.device.jit import cache_folder
 from warploci.device.trace import PRELUDE, device_function
+from warploci.formats.output import atomic_path
 
 # No contraction and flushed denormals: float32 cells then round exactly as they do on the CPU.
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=true")
@@ -18,6 +22,7 @@ _DTYPES = {
     "unsigned long long": "uint64", "float": "float32", "double": "float64",
 }  # fmt: skip
 _DEFAULT_SHARED_BYTES = 48 * 1024
+_COMPILING = threading.Lock()
 
 Variant = Mapping[str, int | str]
 
@@ -43,6 +48,8 @@ class CudaKernel:
         Every set of macros that the kernel is launched with. The tests compile each.
     approximate
         Allow fused and approximate float32 operations, in a kernel that only screens with a margin.
+    architecture
+        Such as "sm_90a", for a kernel with instructions that only that one has.
     """
 
     def __init__(
@@ -53,7 +60,9 @@ class CudaKernel:
         cells: Sequence[Callable[..., Any]] = (),
         variants: Sequence[Variant] = ({},),
         approximate: bool = False,
+        architecture: str | None = None,
     ) -> None:
+        self.architecture = architecture
         self.options = (COMPILER_OPTIONS[0], "--use_fast_math") if approximate else COMPILER_OPTIONS
         self.path, self.name, self.cells, self.variants = (
             Path(beside).with_name(schedule),
@@ -82,6 +91,22 @@ class CudaKernel:
             found.append(_Parameter(name, np.dtype(_DTYPES[c_type]), "*" in text))
         return found
 
+    def _machine_code(self, variant: Variant) -> Path:
+        """CuPy compiles only for plain architectures, so this is compiled and cached here."""
+        from cupy_backends.cuda.libs import nvrtc
+
+        source, options = self.source(variant), (*self.options, f"--gpu-architecture={self.architecture}")
+        key = hashlib.sha256(repr((source, options, nvrtc.getVersion())).encode()).hexdigest()
+        path = cache_folder() / "cuda" / f"{key}.cubin"
+        with _COMPILING:
+            if not path.exists():
+                program = nvrtc.createProgram(source, self.path.name, (), ())
+                nvrtc.compileProgram(program, options)
+                with atomic_path(path) as partial:
+                    partial.write_bytes(nvrtc.getCUBIN(program))
+                nvrtc.destroyProgram(program)
+        return path
+
     def launch(
         self,
         grid: int | tuple[int, ...],
@@ -97,7 +122,11 @@ class CudaKernel:
         if key not in self._compiled:
             if variant not in self.variants:
                 raise LookupError(f"{self.name} has no variant {variant}")
-            function = cupy.RawKernel(self.source(variant), self.name, options=self.options)
+            function = (
+                cupy.RawModule(path=str(self._machine_code(variant))).get_function(self.name)
+                if self.architecture
+                else cupy.RawKernel(self.source(variant), self.name, options=self.options)
+            )
             self._compiled[key] = function, self.parameters(variant)
         function, parameters = self._compiled[key]
         checked = self.checked(parameters, arguments, cupy.ndarray)

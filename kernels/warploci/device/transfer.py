@@ -1,7 +1,7 @@
 """Filling an array on the card from files, with every thread reading."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
@@ -21,6 +21,21 @@ def _movers(device: Device) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(device.threads)
 
 
+def _in_parallel(move: Callable[[Any], None], pieces: Iterable[Any], device: Device) -> None:
+    def on_own_stream(piece: Any) -> None:
+        if not hasattr(_mover, "stream"):
+            _mover.stream = device.own_stream()
+        with _mover.stream:
+            move(piece)
+            device.synchronize()
+
+    device.synchronize()  # what this thread has queued may still use the target's memory
+    moves = [_movers(device).submit(on_own_stream, piece) for piece in pieces]
+    wait(moves)
+    for each in moves:
+        each.result()
+
+
 def upload_rows(
     read: Callable[[slice], NDArray], shape: tuple[int, int], dtype: DTypeLike, device: Device
 ) -> Any:
@@ -30,17 +45,24 @@ def upload_rows(
         return device.upload(read(slice(None)))
     out = device.xp.empty(shape, dtype)
 
-    def move(start: int) -> None:
-        if not hasattr(_mover, "stream"):
-            _mover.stream = device.own_stream()
-        found = read(slice(start, start + step))
-        with _mover.stream:
-            out[start : start + step].set(found)
-            device.synchronize()
+    def move(rows: slice) -> None:
+        out[rows].set(found := read(rows))
+        device.synchronize()
+        del found  # only now may its pinned memory be reused
 
-    device.synchronize()  # what this thread has queued may still use that memory
-    moves = [_movers(device).submit(move, start) for start in range(0, len(out), step)]
-    wait(moves)
-    for each in moves:
-        each.result()
+    _in_parallel(move, (slice(start, start + step) for start in range(0, len(out), step)), device)
+    return out
+
+
+def upload_bytes(read_into: Callable[[NDArray, int], None], size: int, device: Device) -> Any:
+    """So many bytes on a card. `read_into(buffer, offset)` should not hold the interpreter's lock."""
+    out = device.xp.empty(size, np.uint8)
+
+    def move(start: int) -> None:
+        if len(getattr(_mover, "buffer", ())) != PIECE_BYTES:
+            _mover.buffer = device.host_buffer(PIECE_BYTES, np.uint8)
+        read_into(piece := _mover.buffer[: size - start], start)
+        (out.data + start).copy_from_host_async(piece.ctypes.data, len(piece), _mover.stream)
+
+    _in_parallel(move, range(0, size, PIECE_BYTES), device)
     return out

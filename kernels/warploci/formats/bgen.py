@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from warploci.errors import InputError
 from warploci.formats.file_sets import companions
+from warploci.formats.fractions import snap_to_calls
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.output import StrPath
 from warploci.formats.plink_text import NOT_ALLELES, read_oxford_samples, sites_as_markers
 from warploci.formats.spool import in_batches, spool
 from warploci.formats.text import CUT_SHORT
 
-_FLOAT32_NOISE = 1e-6
+_FLOAT32_NOISE = np.float32(1e-6)
 
 
 @cache
@@ -31,7 +32,11 @@ def _copies(alleles: int, ploidy: int) -> NDArray[np.float32]:
 def _dosages(variant: Any) -> NDArray[np.float32]:
     """Shape (alternate alleles, samples), scaled so that any ploidy spans 0 to 2."""
     alleles, ploidy = len(variant.alleles), variant.ploidy
-    if alleles == 2 and (ploidy == 2).all() and not variant.is_phased:
+    are_pairs = alleles == 2 and ploidy.min() == 2 == ploidy.max()
+    if are_pairs and variant.is_phased:
+        chances = variant.probabilities
+        dosages = (chances[:, 1] + chances[:, 3])[None]
+    elif are_pairs:
         dosages = variant.alt_dosage[None]
     else:
         chances, dosages = variant.probabilities, np.full((alleles - 1, len(ploidy)), np.nan, np.float32)
@@ -40,8 +45,8 @@ def _dosages(variant: Any) -> NDArray[np.float32]:
             dosages[:, ploidy == count] = (
                 (chances[ploidy == count, : len(copies)] @ copies[:, 1:]).T * 2 / count
             )
-    whole = np.rint(dosages)
-    return np.where(np.abs(dosages - whole) < _FLOAT32_NOISE, whole, dosages).clip(0, 2)
+    snap_to_calls(dosages.reshape(-1), _FLOAT32_NOISE)
+    return dosages
 
 
 def _samples(path: StrPath, reader: Any, sample_file: StrPath | None) -> tuple[list[str], NDArray | None]:

@@ -18,10 +18,12 @@ from warploci.formats.genotypes import FileStore, Genotypes
 from warploci.formats.joining import ReorderedStore
 from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.pgen import PgenStore
-from warploci.formats.spool import CompressedStore
+from warploci.formats.spool import CompressedStore, FractionStore
 
-FORMAT_VERSION = 1
-_STORES = {kind.__name__: kind for kind in (FileStore, CompressedStore, PgenStore, ReorderedStore)}
+FORMAT_VERSION = 2
+_STORES = {
+    kind.__name__: kind for kind in (FileStore, CompressedStore, FractionStore, PgenStore, ReorderedStore)
+}
 
 
 def _described(store: Any) -> dict[str, Any]:
@@ -61,7 +63,7 @@ def load_cohort(path: StrPath) -> Genotypes:
     """The genotypes that `save_cohort` recorded. Relative paths start from the working folder."""
     table = pq.ParquetFile(path).read()
     facts = json.loads(table.schema.metadata[b"warploci"])
-    if facts.pop("version") != FORMAT_VERSION:
+    if facts.pop("version") > FORMAT_VERSION:
         raise InputError(path, "was made by a newer warploci", "Upgrade, or delete it to have it made again.")
     text = dict.fromkeys((pa.string(), pa.large_string()), pd.StringDtype("pyarrow"))
     markers = table.to_pandas(types_mapper=text.get)

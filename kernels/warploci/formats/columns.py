@@ -1,12 +1,13 @@
 """A table held in memory, whose columns are read as numbers or as labels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -172,3 +173,20 @@ def read_table(
             f"line {lines[-1]}",
         )
     return Table(header, [chunk.result() for chunk in chunks], np.array(lines), missing)
+
+
+def read_keyed_table(
+    path: StrPath, spellings: Mapping[str, Sequence[str]], missing: Sequence[str] = ()
+) -> tuple[Table, pd.Index, list[str | None]]:
+    """A table whose columns go by several names. The first role is its key, or else the first column is.
+
+    Also returns the keys, and the name of each other role's column or None.
+    """
+    table = read_table(path, [name for names in spellings.values() for name in names], missing=missing)
+    found = (table.header.find(*names) for names in spellings.values())
+    key, *others = (None if n is None else table.header.names[n] for n in found)
+    keys = pd.Index(table.text(key := key or table.header.names[0]))
+    if keys.has_duplicates:
+        problem = f"the {next(iter(spellings))} is there twice"
+        raise table.error(int(keys.duplicated().argmax()), key, problem, "Keep one row.")
+    return table, keys, others

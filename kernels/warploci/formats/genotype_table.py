@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from warploci.errors import InputError, some
 from warploci.formats.chromosomes import UNKNOWN
-from warploci.formats.columns import MISSING_CODES, read_table
+from warploci.formats.columns import MISSING_CODES, read_keyed_table
 from warploci.formats.genotypes import UNPLACED, Genotypes, marker_table, store_in_memory
 from warploci.formats.output import StrPath
 from warploci.formats.phenotypes import ID_COLUMNS
@@ -96,18 +96,10 @@ def _read_map(path: StrPath, names: list[str], source: StrPath) -> dict[str, NDA
         "chromosome": ("chromosome", "chr", "chrom", "lg"),
         "position": ("position", "pos", "bp", "base_pair_location", "cM"),
     }
-    table = read_table(path, [name for spellings in wanted.values() for name in spellings], missing=["-9"])
-    found = {role: table.header.find(*spellings) for role, spellings in wanted.items()}
-    marker, chromosome, position = (None if n is None else table.header.names[n] for n in found.values())
+    table, mapped, (chromosome, position) = read_keyed_table(path, wanted, missing=["-9"])
     if chromosome is None:
         raise InputError(
             path, "has no chromosome column", "Name the columns marker, chromosome and position.", "header"
-        )
-    marker = marker or table.header.names[0]
-    mapped = pd.Index(table.text(marker))
-    if mapped.has_duplicates:
-        raise table.error(
-            int(mapped.duplicated().argmax()), marker, "the marker is there twice", "Keep one row."
         )
     rows = mapped.get_indexer(names)
     if (rows < 0).all():

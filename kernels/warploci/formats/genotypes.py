@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 MARKER_COLUMNS = ("marker", "chromosome", "position", "effect_allele", "other_allele")
 UNPLACED = "0"  # the chromosome of a marker that has none
 _IOV_MAX = 1024
+_FILTERED_BYTES = 1 << 22  # are read at a time, to drop samples from
 _SMALL_GAP_BYTES = 1 << 16  # quicker to read through than to make another call
 
 
@@ -78,8 +79,18 @@ class FileStore:
                 if (span := int(rows[stop - 1]) - first + 1) > len(buffers):
                     wanted = dict(zip((rows[start:stop] - first).tolist(), buffers, strict=True))
                     buffers = [wanted.get(n, spare) for n in range(span)]
-                if os.preadv(file.fileno(), buffers, self.offset + first * self.width) != span * self.width:
-                    raise InputError(self.path, "ends early", CUT_SHORT, f"marker {first + 1}")
+                self._fill(file, buffers, first * self.width, span * self.width)
+
+    def read_bytes(self, out: NDArray[np.uint8], start: int) -> None:
+        """From `start` on, counted from the first row."""
+        with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+            self._fill(file, [out], start, len(out))
+
+    def _fill(self, file: Any, buffers: list[Any], start: int, size: int) -> None:
+        if (found := os.preadv(file.fileno(), buffers, self.offset + start)) != size:
+            raise InputError(
+                self.path, "ends early", CUT_SHORT, f"marker {(start + found) // self.width + 1}"
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,7 +217,7 @@ class Genotypes:
             found[kind] = self.markers["chromosome"].isin(names).to_numpy(bool)
         return {kind: markers for kind, markers in found.items() if markers.any()}
 
-    @property
+    @cached_property
     def on_autosomes(self) -> NDArray[np.bool_]:
         return ~np.any([np.zeros(len(self.rows), bool), *self.on_kind.values()], axis=0)
 
@@ -252,21 +263,23 @@ class Genotypes:
         return found
 
     def _read_samples(self, rows: NDArray[np.intp], allocate: Callable[..., NDArray]) -> NDArray:
-        everyone = len(self.columns) == self.stored_samples
-        if not self.hard_calls:
-            dosages = allocate((len(rows), len(self.columns)), np.float32)
-            if everyone:
-                return self._read_stored(rows, dosages)
-            stored = self._read_stored(rows, np.empty((len(rows), self.stored_samples), np.float32))
-            return np.take(stored, self.columns, axis=1, out=dosages, mode="clip")  # which does not buffer
-        packed = allocate((len(rows), padded_width(len(self.columns))), np.uint8)
-        if everyone:
-            self._read_stored(rows, packed)
+        dtype, width = (np.uint8, padded_width) if self.hard_calls else (np.float32, int)
+        out = allocate((len(rows), width(len(self.columns))), dtype)
+        if len(self.columns) == self.stored_samples:
+            self._read_stored(rows, out)
         else:
-            stored = np.empty((len(rows), padded_width(self.stored_samples)), np.uint8)
-            self._sample_filter.apply(self._read_stored(rows, stored), packed)
-        fill_padding(packed, len(self.columns))
-        return packed
+            step = max(1, _FILTERED_BYTES // (width(self.stored_samples) * out.itemsize))
+            stored = np.empty((min(step, len(rows)), width(self.stored_samples)), dtype)
+            for start in range(0, len(rows), step):
+                part = out[start : start + step]
+                whole = self._read_stored(rows[start : start + step], stored[: len(part)])
+                if self.hard_calls:
+                    self._sample_filter.apply(whole, part)
+                else:
+                    np.take(whole, self.columns, axis=1, out=part, mode="clip")  # which does not buffer
+        if self.hard_calls:
+            fill_padding(out, len(self.columns))
+        return out
 
     def dosages(self, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
         """Markers `start` to `stop`, shape (markers, samples), with NaN where missing."""
@@ -279,11 +292,15 @@ class Genotypes:
 
         return SampleFilter(self.columns)
 
-    def _read_stored(self, rows: NDArray[np.intp], out: NDArray) -> NDArray:
+    def by_store(self, rows: NDArray[np.intp]) -> Iterator[tuple[int, int, Store, NDArray[np.intp]]]:
+        """The start and stop of each run of `rows` that lies in one store; that store, and its own rows."""
         firsts = np.cumsum([0, *map(len, self.stores)])
         owners = np.searchsorted(firsts, rows, side="right") - 1
         for start, stop in pairwise([*np.flatnonzero(np.diff(owners, prepend=-1)), len(rows)]):
-            store, own_rows = self.stores[owners[start]], rows[start:stop] - firsts[owners[start]]
+            yield start, stop, self.stores[owners[start]], rows[start:stop] - firsts[owners[start]]
+
+    def _read_stored(self, rows: NDArray[np.intp], out: NDArray) -> NDArray:
+        for start, stop, store, own_rows in self.by_store(rows):
             if store.hard_calls and out.dtype != np.uint8:
                 packed = np.empty((stop - start, padded_width(self.stored_samples)), np.uint8)
                 store.read(own_rows, packed)

@@ -75,9 +75,11 @@ class PgenStore:
             if self.hard_calls:
                 self._read_calls(reader, places, out)
                 return
+            from warploci.formats.fractions import mark_missing  # only then is Numba needed
+
             for (site, allele), row in zip(places, out, strict=True):
                 reader.read_dosages(site, row, allele)
-                np.copyto(row, np.nan, where=row == _MISSING)
+                mark_missing(row, np.float32(_MISSING))
 
     def _read_calls(self, reader: Any, places: list[tuple[int, int]], out: NDArray) -> None:
         from warploci.formats.repacking import pack_counts

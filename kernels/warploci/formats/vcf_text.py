@@ -5,7 +5,7 @@ It only recognises. Whatever else it meets, faults included, is left to htslib.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xopen import xopen
 
-from warploci.device.jit import kernel, subroutine
-from warploci.device.lanes import where
-from warploci.device.masks import first_lane
+from warploci.device.jit import cell, kernel, subroutine
+from warploci.device.lanes import popcount, where
+from warploci.device.masks import first_lane, lane_bits, lowest_bit
 from warploci.device.vectors import any_lane, lane_count, load, reinterpret, splat, store
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.output import StrPath
@@ -27,6 +27,7 @@ from warploci.formats.text import read_errors
 
 _TAB, _NEWLINE, _RETURN, _COLON, _COMMA, _DOT, _SLASH, _BAR, _ZERO, _G, _T, _D, _S = b"\t\n\r:,./|0GTDS"
 _E, _MINUS = b"e-"
+_HIGH_BITS = 0x8080808080808080 - 2**64
 _POWERS = 10.0 ** np.arange(22)
 _CHUNK, _SLACK, _MISSING = 1 << 19, 128, -9  # registers are loaded up to _SLACK bytes past the text
 _SITE_COLUMNS = {"CHROM": 0, "POS": 1, "ID": 2, "REF": 3, "ALT": 4, "FILTER": 6}
@@ -68,14 +69,78 @@ def _dosage(text: NDArray, at: int, end: int, field: int) -> float:
 
 
 @subroutine
+def _find_ends(text: NDArray, at: int, samples: int, ends: NDArray) -> bool:
+    """Where a line's cells end, if it has enough. No cell then waits for the one before it to be read."""
+    found = np.intp(0)
+    while found < samples:
+        register = load(text, at)
+        bits = lane_bits(register <= _NEWLINE)
+        place, found = found, found + np.intp(popcount(bits))
+        while place < found:
+            for n in range(6):
+                ends[np.uintp(place + n)], bits = at + np.intp(lowest_bit(bits)), bits & (bits - np.uint64(1))
+            place += 6
+        if any_lane(register == _NEWLINE):
+            break
+        at += lane_count(text)
+    return bool(found >= samples)
+
+
+@cell
+def _word(text: NDArray, at: int) -> Any:
+    word = np.int64(0)
+    for n in range(8):
+        word |= np.int64(text[np.uintp(at) + np.uintp(n)]) << 8 * n
+    return word
+
+
+@cell
+def _plain_dosage(text: NDArray, at: int, end: int, field: int) -> float:
+    """Without a branch, as the digits cannot be foreseen: DS of a cell such as 0/1:0.98, or else -1."""
+    call = _word(text, at)
+    a, mark, b, colon = call & 255, call >> 8 & 255, call >> 16 & 255, call >> 24 & 255
+    plain = ((a | 1 == _ZERO + 1) | (a == _DOT)) & ((b | 1 == _ZERO + 1) | (b == _DOT))
+    plain &= ((mark == _SLASH) | (mark == _BAR)) & (colon == _COLON)
+    at += 4
+    for _ in range(field - 1):
+        at = min(at + first_lane(load(text, at) == _COLON), end) + 1
+        plain &= text[np.uintp(at - 1)] == _COLON
+    length = min(first_lane(load(text, at) == _COLON), end - at)
+    beyond = -256 << 8 * ((length - 1) & 7)
+    # Eight digits at once: a units digit, a point that becomes 0, and six decimals.
+    digits = (_word(text, at) ^ 0x3030303030302E30) & ~beyond
+    plain &= (length > 0) & (length <= 8) & ((digits | digits + 0x7676767676767676) & _HIGH_BITS == 0)
+    units, digits, plain = digits & 255, digits & ~255, plain & (digits & 0xFF00 == 0)
+    digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
+    digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF
+    millionths = units * 1_000_000 + ((digits * 10_000 + (digits >> 32)) & 0xFFFFFFFF)
+    return millionths / 1e6 if plain & (millionths <= 2_000_000) else -1.0
+
+
+@subroutine
 def _read_cells(
-    text: NDArray, at: int, allele: int, alleles: int, field: int, counts: NDArray, dosages: NDArray
+    text: NDArray,
+    at: int,
+    allele: int,
+    alleles: int,
+    field: int,
+    counts: NDArray,
+    dosages: NDArray,
+    ends: NDArray,
 ) -> int:
     """Count one allele in a line, and read DS if it is a `field`. Returns the next line's start or -1."""
     samples, step, dot = len(dosages), lane_count(text) // 4, splat(np.uint32(_DOT))
     zero, one, wanted = splat(np.uint32(0)), splat(np.uint32(1)), splat(np.uint32(allele))
     sample, retry = 0, samples if field or alleles > 9 else 0
+    if field and not _find_ends(text, at, samples, ends):
+        return -1
     while sample < samples:
+        while field and sample + 1 < samples:
+            end = ends[np.uintp(sample)]
+            dosage = _plain_dosage(text, at, end, field)
+            if dosage < 0 or text[np.uintp(end)] != _TAB:
+                break
+            dosages[np.uintp(sample)], sample, at = dosage, sample + 1, end + 1
         if sample >= retry and sample + step < samples:
             cells = reinterpret(load(text, at), np.uint32)  # such as "0/1\t"
             a, b, marks = cells & 255, cells >> 16 & 255, cells >> 8 & 0xFF00FF
@@ -118,7 +183,9 @@ def _is_key(text: NDArray, at: int, first: int, second: int) -> bool:
 
 
 @kernel(_nrt=False)
-def _read_lines(text: NDArray, at: int, end: int, counts: NDArray, dosages: NDArray, sites: NDArray) -> tuple:
+def _read_lines(
+    text: NDArray, at: int, end: int, counts: NDArray, dosages: NDArray, sites: NDArray, ends: NDArray
+) -> tuple:
     """Fill `counts` or `dosages`, a row an ALT, and copy each line to `sites` up to its INFO.
 
     Returns where it stopped or -1, how much it filled of both, and whether the rows are dosages.
@@ -146,7 +213,7 @@ def _read_lines(text: NDArray, at: int, end: int, counts: NDArray, dosages: NDAr
             return start if rows else -1, rows, written, are_dosages
         cells, are_dosages = at, field > 0
         for n in range(alleles):
-            at = _read_cells(text, cells, n + 1, alleles, field, counts[rows + n], dosages[rows + n])
+            at = _read_cells(text, cells, n + 1, alleles, field, counts[rows + n], dosages[rows + n], ends)
         if at < 0:
             return -1, 0, 0, False
         if has_alt:
@@ -173,7 +240,7 @@ def read_plain_vcf(path: StrPath, samples: list[str], spool_path: StrPath) -> Ge
     """As `read_vcf`, which has checked the header. May raise `UnusualError`."""
     count, written = len(samples), bytearray()
     counts = np.zeros((max(16, _CHUNK // count), 4 * padded_width(count)), np.int8)
-    dosages = np.empty((len(counts), count), np.float32)
+    dosages, ends = np.empty((len(counts), count), np.float32), np.empty(count + _SLACK, np.intp)
 
     def batches(file: IO[bytes]) -> Iterator[NDArray]:
         if not any(line.startswith(b"#CHROM") for line in iter(file.readline, b"")):
@@ -181,7 +248,7 @@ def read_plain_vcf(path: StrPath, samples: list[str], spool_path: StrPath) -> Ge
         for text, end in _whole_lines(file, _CHUNK + 8 * count):
             at, sites = 0, np.empty(end, np.uint8)
             while at < end:
-                at, rows, length, are_dosages = _read_lines(text, at, end, counts, dosages, sites)
+                at, rows, length, are_dosages = _read_lines(text, at, end, counts, dosages, sites, ends)
                 if at < 0:
                     raise UnusualError
                 written.extend(sites[:length].data)

@@ -15,11 +15,12 @@ from warploci.device.fixed_point import FixedPoint
 from warploci.device.pipeline import map_batches
 from warploci.device.products import RightFactor, padded_depth, transposed
 from warploci.device.select import Device, download
-from warploci.device.transfer import upload_rows
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
-from warploci.formats.packing import pack, padded_width
+from warploci.formats.packing import pack
 from warploci.genotypes import packed as kernels
+from warploci.genotypes.centring import centre
+from warploci.genotypes.loading import load_rows
 from warploci.genotypes.packed import COPIES, IS_MISSING, SQUARES, Coding
 
 Result = TypeVar("Result")
@@ -149,21 +150,22 @@ class DosageBlock:
     def __init__(self, dosages: Any, device: Device) -> None:
         xp, self.device, self.samples = device.xp, device, dosages.shape[1]
         self._written = device.upload(dosages)
-        self._absent = xp.isnan(self._written)
-        self.missing_total = int(xp.count_nonzero(self._absent))
-        values = xp.where(self._absent, 0.0, self._written) if self.missing_total else self._written
-        self.called = self.samples - self._absent.sum(axis=1).astype(np.float64)
-        self.mean = values.sum(axis=1, dtype=np.float64) / xp.maximum(self.called, 1)
-        self._centred = values - self.mean[:, None]
-        if self.missing_total:
-            self._centred *= ~self._absent
+        if device.is_gpu:
+            self.called = self.samples - self._absent.sum(axis=1).astype(np.float64)
+            values = xp.where(self._absent, 0.0, self._written)
+            self.mean = values.sum(axis=1, dtype=np.float64) / xp.maximum(self.called, 1)
+            self._centred = xp.where(self._absent, 0.0, values - self.mean[:, None])
+            self.sum_of_squares = row_dots(self._centred, self._centred, device)
+        else:
+            self._centred, self.called, self.mean, self.sum_of_squares = centre(self._written)
+        self.missing_total = int((self.samples - self.called).sum())
 
     def __len__(self) -> int:
         return len(self._centred)
 
     @cached_property
-    def sum_of_squares(self) -> Any:
-        return row_dots(self._centred, self._centred, self.device)
+    def _absent(self) -> Any:
+        return self.device.xp.isnan(self._written)
 
     def hard_calls(self) -> CallBlock:
         """The nearest whole calls."""
@@ -201,10 +203,7 @@ def read_block(genotypes: Genotypes, markers: slice | NDArray[np.intp], device: 
         raise InputError(genotypes.source, f"has more than {MAX_SAMPLES:,} samples", "Split the cohort.")
     count, samples = genotypes.shape
     index = np.arange(*markers.indices(count)) if isinstance(markers, slice) else markers
-    width, dtype = (padded_width(samples), np.uint8) if genotypes.hard_calls else (samples, np.float32)
-    stored = upload_rows(
-        lambda piece: genotypes.read(index[piece], device.host_buffer), (len(index), width), dtype, device
-    )
+    stored = load_rows(genotypes, index, device)
     return CallBlock(stored, samples, device) if genotypes.hard_calls else DosageBlock(stored, device)
 
 
@@ -225,7 +224,7 @@ def map_blocks(
     They can be larger if it `only_times_columns`, as a block is then never decoded whole.
     """
     count, samples = genotypes.shape
-    on_card = 0.5 if only_times_columns else 4.5
+    on_card = 0.75 if only_times_columns else 4.5
     per_call = (on_card if device.is_gpu else 0.5) if genotypes.hard_calls else 32
     marker_bytes = int(per_call * samples) + 8 * floats_per_marker
     batch_bytes = 1 << 25

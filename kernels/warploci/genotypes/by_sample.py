@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from warploci.device.jit import kernel
 from warploci.device.lanes import where
-from warploci.device.select import download
+from warploci.device.select import Device, download
+from warploci.device.simd import aligned_zeros
 from warploci.device.vectors import lane_count, load, splat, store
+from warploci.formats.packing import padded_width
 from warploci.genotypes.blocks import CallBlock
 from warploci.genotypes.packed import IS_HETEROZYGOUS, call_masks
 
@@ -40,22 +42,32 @@ def _add_up(words: NDArray, weights: NDArray, totals: NDArray) -> None:
                     missing, ones, w0, w1, w2 = missing >> 8, ones >> 8, w1, w2, w3
 
 
-def sums_by_sample(block: CallBlock, weights: Any) -> NDArray[np.float64]:
-    """Shape (3, samples): missing calls, heterozygous calls, and the weights (0 to 1) of the missing ones.
+class SampleSums:
+    """Each sample's missing calls, its heterozygous calls, and the weights (0 to 1) of the missing ones.
 
-    Weights count to within 4e-9. A block may have a million markers.
+    Weights count to within 4e-9. Up to 65,536 markers may be added, or a million in one block.
     """
-    device, sums = block.device, np.zeros((3, block.samples))
-    if device.is_gpu:
-        sums[1] = download(block.decode(IS_HETEROZYGOUS).sum(axis=0, dtype=np.int32))[: block.samples]
+
+    def __init__(self, samples: int, device: Device) -> None:
+        self._samples, self._device = samples, device
+        self._sums = np.zeros((3, samples))
+        self._totals = aligned_zeros((16, 4, 0 if device.is_gpu else padded_width(samples) // 4), np.uint32)
+
+    def add(self, block: CallBlock, weights: Any) -> "SampleSums":
+        if not self._device.is_gpu:
+            _add_up(block.packed.view(np.uint32), np.rint(weights * _UNIT).astype(np.uint32), self._totals)
+            return self
+        self._sums[1] += download(block.decode(IS_HETEROZYGOUS).sum(axis=0, dtype=np.int32))[: self._samples]
         if block.missing_total:
-            both = device.xp.stack([device.xp.ones(len(block)), weights], axis=1)
-            missing, sums[2] = download(block.missing_transposed_times(both)).T
-            sums[0] = np.rint(missing)
-        return sums
-    words = block.packed.view(np.uint32)
-    totals = np.zeros((16, 4, words.shape[1]), np.uint32)
-    _add_up(words, np.rint(weights * _UNIT).astype(np.uint32), totals)
-    missing, ones, low, high = totals.transpose(1, 2, 0).reshape(4, -1)[:, : block.samples]
-    sums[0], sums[1], sums[2] = missing, ones, (65536.0 * high + low) / _UNIT
-    return sums
+            both = self._device.xp.stack([self._device.xp.ones(len(block)), weights], axis=1)
+            missing, lost = download(block.missing_transposed_times(both)).T
+            self._sums[0] += np.rint(missing)
+            self._sums[2] += lost
+        return self
+
+    def result(self) -> NDArray[np.float64]:
+        """Shape (3, samples)."""
+        if not self._device.is_gpu:
+            missing, ones, low, high = self._totals.transpose(1, 2, 0).reshape(4, -1)[:, : self._samples]
+            self._sums[:] = missing, ones, (65536.0 * high + low) / _UNIT
+        return self._sums

@@ -15,7 +15,7 @@ from warploci.device.products import RightFactor, padded_depth, transposed
 from warploci.device.select import Device, download, use
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import CallBlock
-from warploci.genotypes.by_sample import sums_by_sample
+from warploci.genotypes.by_sample import SampleSums
 from warploci.genotypes.packed import Coding
 from warploci.genotypes.planes import PANEL, add_agreement, add_pair_counts, bit_planes, by_sample
 from warploci.genotypes.relationship import for_row_tiles, marker_batches
@@ -58,7 +58,7 @@ def _candidates(genotypes: Genotypes, first_row: int, min_kinship: float, device
     for block in marker_batches(genotypes, device, "Kinship"):
         calls = block.hard_calls()
         _add_agreement(calls, first_row, agreement)
-        singles += sums_by_sample(calls, xp.zeros(len(calls)))
+        singles += SampleSums(calls.samples, device).add(calls, xp.zeros(len(calls))).result()
     # The squared distance is each one's homozygotes where the other is called, less twice the agreement.
     missing, heterozygous = singles[:2].astype(np.int64)
     homozygous, found = device.upload(markers - heterozygous - 2 * missing, np.int32), []

@@ -23,7 +23,7 @@ _ROWS = 8192  # whose sums stay in the second
 def _number(
     packed: NDArray, lanes: int, seen: NDArray, patterns: NDArray, starts: NDArray, places: NDArray
 ) -> None:
-    """List the `patterns` that occur in each group of a set, and each sample's `places` in the set's table."""
+    """List the `patterns` in each group of a set, and each sample's `places` in the set's table."""
     last = len(packed) - 1
     for each in range(len(places)):
         found = 0

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from warploci.device.select import Device, download, use
 from warploci.formats.genotypes import Genotypes
-from warploci.genotypes.blocks import Block, Columns, map_blocks
 from warploci.genotypes.pruning import prune_by_ld
-from warploci.genotypes.relationship import marker_weights, relationship_sum
+from warploci.genotypes.relationship import relationship_sum
+from warploci.genotypes.streamed import StreamedRelationship
 
 logger = logging.getLogger(__name__)
 
@@ -29,21 +29,6 @@ class PrincipalComponents:
     vectors: NDArray[np.float64]
 
 
-def relationship_times(
-    genotypes: Genotypes, vectors: Any, scaled: bool, device: Device, digits: int = 5
-) -> Any:
-    """The relationship matrix times `vectors`, in one pass over the genotypes and without the matrix."""
-    columns = Columns(vectors, device, genotypes.hard_calls, digits)
-
-    def multiply(block: Block, _: slice) -> Any:
-        return block.transposed_times(block.times(columns) * marker_weights(block, scaled)[:, None], digits)
-
-    parts = map_blocks(
-        multiply, genotypes, device, label="Relationships", floats_per_marker=genotypes.shape[1] // 16
-    )
-    return sum(parts) / genotypes.shape[0]
-
-
 def _from_matrix(genotypes: Genotypes, count: int, device: Device) -> tuple[Any, Any]:
     matrix = relationship_sum(genotypes, True, device, round_weights=False) / genotypes.shape[0]
     if device.is_gpu:
@@ -55,7 +40,7 @@ def _from_matrix(genotypes: Genotypes, count: int, device: Device) -> tuple[Any,
 
 def _by_block_lanczos(genotypes: Genotypes, count: int, seed: int, device: Device) -> tuple[Any, Any]:
     xp, samples = device.xp, genotypes.shape[1]
-    random = np.random.default_rng(seed)
+    random, related = np.random.default_rng(seed), StreamedRelationship(genotypes, True, device, _DIGITS)
     width = (count + 5) // 16 * 16 + 15  # whose digits, with a column of ones, fill whole panels
     passes = min(_MOST_PASSES, samples // width)
     basis, images = xp.empty((2, passes * width, samples))  # a row a vector
@@ -67,7 +52,7 @@ def _by_block_lanczos(genotypes: Genotypes, count: int, seed: int, device: Devic
         stop = start + width
         for _ in range(2):  # once is not enough when little of a vector is new
             fresh = xp.linalg.qr((fresh - fresh @ basis[:start].T @ basis[:start]).T)[0].T
-        basis[start:stop], fresh = fresh, relationship_times(genotypes, fresh.T, True, device, _DIGITS).T
+        basis[start:stop], fresh = fresh, related.times(fresh.T).T / genotypes.shape[0]
         images[start:stop], projected[start:stop, :stop] = fresh, fresh @ basis[:stop].T
         values, mixing = xp.linalg.eigh(projected[:stop, :stop])  # of its lower triangle
         values, mixing = values[-count:], mixing[:, -count:].T

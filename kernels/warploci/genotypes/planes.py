@@ -30,9 +30,10 @@ def _spread(eights: NDArray, shifts: NDArray, planes: NDArray) -> None:
                 store(planes, at + PANEL, low)
 
 
-def bit_planes(packed: NDArray[np.uint8], samples: int) -> NDArray[np.uint64]:
+def bit_planes(packed: NDArray[np.uint8], samples: int, out: NDArray | None = None) -> NDArray[np.uint64]:
     """[sample // PANEL, word, homozygous or low, sample % PANEL]."""
-    planes = aligned_zeros((-(-samples // PANEL), -(-len(packed) // 64), 2, PANEL), np.uint64)
+    shape = (-(-samples // PANEL), -(-len(packed) // 64), 2, PANEL)
+    planes = aligned_zeros(shape, np.uint64) if out is None else out
     _spread(packed.view(np.uint16), np.arange(0, 2 * PANEL, 2, dtype=np.uint64), planes)
     return planes
 

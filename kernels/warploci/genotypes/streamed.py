@@ -49,7 +49,7 @@ class StreamedRelationship:
             effects = block.times(columns) * marker_weights(block, self._scaled)[:, None]
             if folds is not None:
                 effects *= folds[0][self._parts[n], None] != folds[1]
-            return block.transposed_times(effects, self._digits + 1)
+            return block.transposed_times(effects, max(self._digits, 4))
 
         workers = 2 if device.is_gpu and self._kept else None
         return sum(

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, download
+from warploci.formats.fractions import nearest_calls
 from warploci.formats.genotypes import Genotypes
-from warploci.formats.packing import pack
 from warploci.genotypes.blocks import CallBlock
-from warploci.genotypes.by_sample import sums_by_sample
+from warploci.genotypes.by_sample import SampleSums
 
 
 class Tally(NamedTuple):
@@ -33,34 +33,48 @@ def ratio(part: NDArray, whole: NDArray) -> NDArray[np.float64]:
     return part / np.where(whole > 0, whole, np.nan)
 
 
-def _by_sample(block: CallBlock) -> NDArray[np.float64]:
-    expected = block.mean * (1 - block.mean / 2)
-    (missing, heterozygous, lost), flat = sums_by_sample(block, 2 * expected), expected == 0
-    called = len(block) - int(flat.sum()) - missing
-    if (holed := flat & (block.called < block.samples)).any():
-        called += sums_by_sample(
-            CallBlock(block.packed[holed], block.samples, block.device), expected[holed]
-        )[0]
-    return np.stack([missing, heterozygous, called, float(expected.sum()) - lost / 2])
-
-
 def tally(genotypes: Genotypes, device: Device, by_sample: bool = True) -> Tally:
     """Without `by_sample`, the samples' counts are left at zero."""
     markers, samples = genotypes.shape
-    calls_a_batch = (1 << (27 if device.is_gpu else 25)) if genotypes.hard_calls else 1 << 19
-    size = int(np.clip(calls_a_batch // max(samples, 1), 32, 16384))
+    # A piece is read and counted within the cache. A batch has enough to outweigh its sums by sample.
+    if genotypes.hard_calls:
+        step = 32 * int(np.clip((1 << (22 if device.is_gpu else 18)) // max(samples, 1), 1, 512))
+    else:
+        step = int(np.clip((1 << 19) // max(samples, 1), 1, 16384))
+    size = step * -(-2048 // step)
     calls, copies, totals = np.zeros((markers, 3), np.int64), np.zeros(markers), np.zeros((4, samples))
 
-    def count(start: int) -> NDArray | float:
-        rows = slice(start, start + size)
+    def read(rows: slice) -> CallBlock:
         stored = genotypes.read(rows, device.host_buffer)
-        block = CallBlock(stored if genotypes.hard_calls else pack(stored), samples, device)
+        if not genotypes.hard_calls:
+            stored, _, copies[rows] = nearest_calls(stored)
+        block = CallBlock(stored, samples, device)
         missing, ones, twos = download(block.counts).T
-        calls[rows] = np.column_stack([samples - missing - ones - twos, ones, twos])
-        copies[rows] = (
-            ones + 2 * twos if genotypes.hard_calls else np.fmax(stored, 0).sum(axis=1, dtype=float)
-        )
-        return _by_sample(block) if by_sample else 0.0
+        calls[rows, 0], calls[rows, 1], calls[rows, 2] = samples - missing - ones - twos, ones, twos
+        if genotypes.hard_calls:
+            copies[rows] = ones + 2 * twos
+        return block
+
+    def count(start: int) -> NDArray | float:
+        blocks = (read(slice(at, at + step)) for at in range(start, min(start + size, markers), step))
+        if not by_sample:
+            for _ in blocks:
+                pass
+            return 0.0
+        sums, on_flat = SampleSums(samples, device), SampleSums(samples, device)
+        polymorphic, all_expected = 0, 0.0
+        for block in blocks:
+            expected = block.mean * (1 - block.mean / 2)
+            sums.add(block, 2 * expected)
+            polymorphic, all_expected = (
+                polymorphic + int((expected > 0).sum()),
+                all_expected + float(expected.sum()),
+            )
+            if (holed := (expected == 0) & (block.called < samples)).any():
+                on_flat.add(CallBlock(block.packed[holed], samples, device), expected[holed])
+        missing, heterozygous, lost = sums.result()
+        called = polymorphic - missing + on_flat.result()[0]
+        return np.stack([missing, heterozygous, called, all_expected - lost / 2])
 
     for part in map_batches(
         count, range(0, markers if samples else 0, size), device, label="Counting genotypes"

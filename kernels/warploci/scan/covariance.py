@@ -71,16 +71,18 @@ def _slopes(environment: NDArray) -> NDArray[np.float64]:
     return columns / np.sqrt((columns**2).sum(axis=1).mean())
 
 
-def _patterns(group: TraitGroup, environment: NDArray) -> NDArray[np.float64]:
-    """The main ways in which samples differ over many environments, shape (patterns, records).
+def _patterns(group: TraitGroup, environment: NDArray, related: Product | None) -> tuple[NDArray, NDArray]:
+    """The main ways in which samples differ over many environments, and those that relatives share.
 
-    Environments that resemble each other make the interaction's terms vary together, as in a factor-analytic
-    model. Without these, its test would count too many independent degrees of freedom.
+    Both have the shape (records, patterns). Environments that resemble each other make the interaction's
+    terms vary together, as in a factor-analytic model. Without these, its test would count too many
+    independent degrees of freedom.
     """
     _, level = np.unique(environment, return_inverse=True)
-    shape = len(group.samples), level.max() + 1
-    if group.is_binary or shape[1] < 3:
-        return np.empty((0, len(level)))
+    shape, none = (len(group.samples), level.max() + 1), np.empty((len(level), 0))
+    count = min(shape[1] - 1, _MOST_PATTERNS, shape[0] // _FEWEST_RECORDS)
+    if group.is_binary or shape[1] < 3 or not count:
+        return none, none
     trait, covariates = (
         group.values[:, 0],
         group.covariates / np.abs(group.covariates).max(axis=0).clip(1e-300),
@@ -92,9 +94,26 @@ def _patterns(group: TraitGroup, environment: NDArray) -> NDArray[np.float64]:
         for each in (residual, np.ones(len(level)))
     )
     means = totals / np.maximum(counts, 1) / spread
-    count = min(shape[1] - 1, _MOST_PATTERNS, shape[0] // _FEWEST_RECORDS)
-    patterns = (np.linalg.eigh(means.T @ means)[1][:, ::-1][:, :count].T * spread)[:, level]
-    return patterns / np.sqrt((patterns**2).mean(axis=1, keepdims=True))
+    sizes, axes = np.linalg.eigh(means.T @ means)
+    patterns, shared = axes[:, -count:], np.empty((shape[1], 0))
+    if related is not None:
+        genomic, ways = np.linalg.eigh(means.T @ (related(means) - means))
+        shared = (ways * np.sqrt(np.maximum(genomic, 0)))[:, genomic > 0][:, -count:]
+        # Turned so that neither the whole nor its heritable part has covariances between patterns.
+        excess = np.sqrt(np.maximum(sizes[-count:] - sizes[0], 1e-3 * sizes[-1]))
+        patterns = patterns * excess @ np.linalg.svd((patterns / excess).T @ shared)[0]
+    patterns, shared = ((each * spread[:, None])[level] for each in (patterns, shared))
+    return patterns / np.sqrt((patterns**2).mean(axis=0)), shared / np.sqrt((shared**2).sum(axis=1).mean())
+
+
+def _among_samples(relationship: Any, group: TraitGroup, device: Device) -> Product | None:
+    """Multiplies by the samples' relationships, with a mean diagonal of 1."""
+    if callable(relationship):
+        firsts, sizes = np.flatnonzero(np.diff(group.owner, prepend=-1)), np.bincount(group.owner)
+        return lambda vectors: relationship((vectors / sizes[:, None])[group.owner])[firsts]
+    if relationship is None:
+        return None
+    return lambda vectors: download(relationship @ device.upload(vectors) / relationship.diagonal().mean())
 
 
 class _Blocks:
@@ -152,9 +171,11 @@ class Components:
             else:
                 if (same := environment[rows] == environment[columns]).sum() > len(ones):
                     self.entries.append(same.astype(float))
-                self.entries += [each[rows] * each[columns] for each in _patterns(group, environment)]
+                patterns, shared = _patterns(group, environment, _among_samples(relationship, group, device))
+                self.entries += [each[rows] * each[columns] for each in patterns.T]
+                self.loadings += [shared] * bool(shared.size)
         self.genomic = []
-        if relationship is not None:
+        if relationship is not None and not callable(relationship):
             owner = device.upload(group.owner)
             by_record = relationship[owner[:, None], owner] / relationship.diagonal().mean()
             self.genomic = [by_record * (each @ each.T) for each in map(device.upload, self.loadings)]
@@ -281,7 +302,7 @@ def fit_covariance(
 
     `relationship` is None, the matrix of the samples, or a function that multiplies records by theirs.
     """
-    components = Components(group, robust, None if callable(relationship) else relationship, device)
+    components = Components(group, robust, relationship, device)
     residual, blocks = residual / residual.std(), components.blocks
     variances = fit_variances(components, basis, residual)
     entries, genomic = components.by_sample(variances), variances[len(components.entries) :]
@@ -289,7 +310,9 @@ def fit_covariance(
         entries, genomic = _split_by_moments(components, entries, basis, residual, relationship)
     logger.debug("%s: null variances %s, of which genomic %s", group.traits[0], variances, genomic)
     loadings = components.loadings[0]
-    if len(genomic) == 2 and genomic[1] > 1e-4:
+    if genomic[1:].sum() > 1e-4:
         shares = np.sqrt(genomic / genomic.sum())
         loadings = np.hstack([share * each for share, each in zip(shares, components.loadings, strict=True)])
+        sizes, axes = np.linalg.eigh(loadings.T @ loadings)  # no more columns than there are environments
+        loadings = loadings @ axes[:, sizes > 1e-9 * sizes[-1]]
     return Covariance(blocks.matrix(blocks.whitening(entries)), loadings)

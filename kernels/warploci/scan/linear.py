@@ -147,7 +147,7 @@ class LinearModel:
         squares = block.sum_of_squares[:, None] if self.is_plain else block.squares_times(self._squares)
         squares = squares * (block.sum_of_squares > 0)[:, None]  # of a constant, they are rounding errors
         lost = (
-            block.missing_times(self._lost_columns()) if self.drops_missing and block.missing_total else None
+            block.missing_times(self.lost_columns()) if self.drops_missing and block.missing_total else None
         )
         return self.projected_sums(self._symmetric(squares, self._pairs), block.times(self.crossing), lost)
 
@@ -164,7 +164,7 @@ class LinearModel:
                 )
                 gram[i, :, j] = gram[j, :, i] = self._symmetric(squares, self._pairs)
         crossing = xp.hstack([factor @ self.crossing.values for factor in factors])
-        lost = None if absent is None else absent.astype(np.float64) @ self._lost_columns().values
+        lost = None if absent is None else absent.astype(np.float64) @ self.lost_columns().values
         return self.projected_sums(
             gram.reshape(len(factors) * width, len(factors) * width, -1), crossing, lost
         )
@@ -211,7 +211,7 @@ class LinearModel:
             0
         ], records
 
-    def _lost_columns(self) -> Columns:
+    def lost_columns(self) -> Columns:
         """What each sample adds to the covariates' and traits' own sums.
 
         Made when a call is first missing.

@@ -43,6 +43,8 @@ class GenomicOperator:
             model.device.upload, (model.basis, model.loadings, model.group.owner)
         )
         self._scale = len(model.group.samples) / relationship.trace / (model.loadings**2).sum(axis=1).mean()
+        names, sizes = np.unique([] if marker_folds is None else marker_folds, return_counts=True)
+        self._fold_shares = dict(zip(names.tolist(), sizes / (sizes.sum() + 1), strict=True))
 
     def project(self, vectors: Any) -> Any:
         return vectors - self._basis @ (self._basis.T @ vectors)
@@ -53,15 +55,16 @@ class GenomicOperator:
         spread = xp.hstack([each[:, None] * vectors for each in self._loadings.T])
         if model.group.has_repeats:
             spread = model.device.upload(model.by_sample(download(spread)))
-        leaving = (
-            ()
-            if folds is None or self._marker_folds is None
-            else (self._marker_folds, np.tile(folds, self._loadings.shape[1]))
-        )
+        leaving: tuple[NDArray, ...] = ()
+        scale = self._scale
+        if folds is not None and self._marker_folds is not None:
+            leaving = self._marker_folds, np.tile(folds, self._loadings.shape[1])
+            # Among relatives the other markers stand in for those left out, so the variance stays whole.
+            scale = model.device.upload([scale / (1 - self._fold_shares.get(n, 0)) for n in folds.tolist()])
         images = self._relationship.times(spread, *leaving)[self._owner].reshape(
             len(vectors), -1, vectors.shape[1]
         )
-        return self.project((images * self._loadings[:, :, None]).sum(axis=1) * self._scale)
+        return self.project((images * self._loadings[:, :, None]).sum(axis=1) * scale)
 
     def solve(self, vectors: Any, ratios: NDArray, folds: NDArray | None = None) -> Any:
         """P times projected vectors, each at its own variance ratio."""

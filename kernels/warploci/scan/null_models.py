@@ -1,8 +1,9 @@
 """The null models of a scan: for each group of traits and, with relatedness, each part of the genome."""
 
 import logging
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,10 @@ from warploci.scan.settings import ScanSettings
 from warploci.scan.spectral import SpectralModel
 
 logger = logging.getLogger(__name__)
+
+Model = TypeVar("Model")
+# Gets some of the tested markers, and the relationships that hold for them.
+Fitter = Callable[[NDArray[np.intp], Any], Iterable[Model]]
 
 
 class MixedModel(Protocol):
@@ -56,47 +61,49 @@ def _dense_size(group: TraitGroup, settings: ScanSettings) -> int:
     return len(group.owner if needs_covariance(group, settings) else group.samples)
 
 
-def _exact_models(
+def by_relatedness(
+    prepare: Callable[[TraitGroup, Any], Fitter[Model]],
+    dense_size: Callable[[TraitGroup], int],
     tested: Genotypes,
     background: Genotypes,
     groups: list[TraitGroup],
-    places: list[NDArray[np.intp]],
     settings: ScanSettings,
-    leaves_out: bool,
     device: Device,
-) -> Iterator[NullModel]:
-    """`places` are each group's samples in `background`."""
-    related, models = Relationships(background, settings, device), []
-    for group, samples in zip(groups, places, strict=True):
-        own = among(related.whole, samples, device) if needs_covariance(group, settings) else None
-        models += [
-            (LinearModel(part, settings, tested.hard_calls, own, device), samples)
-            for part in _parts(group, settings)
-        ]
-    for markers, left_out in (
-        folds(tested, background) if leaves_out else [(np.arange(tested.shape[0]), np.array(False))]
-    ):
-        relationship = related.without(left_out)
-        for model, samples in models:
-            yield NullModel(markers, model, SpectralModel(model, among(relationship, samples, device)))
-
-
-def _matrix_free_models(
-    tested: Genotypes,
-    background: Genotypes,
-    group: TraitGroup,
-    settings: ScanSettings,
     leaves_out: bool,
-    device: Device,
-) -> Iterator[NullModel]:
-    """The genotypes hold just the group's samples."""
-    logger.info("%s: %d samples, so the mixed model forms no matrix", group.traits[0], len(group.samples))
-    relationship = StreamedRelationship(background, settings.grm == "scaled", device)
-    numbers = fold_numbers(tested, background) if leaves_out else None
-    for part in _parts(group, settings):
-        model = LinearModel(part, settings, tested.hard_calls, relationship, device)
-        for markers, mixed in matrix_free_models(model, relationship, tested, numbers, settings.seed):
-            yield NullModel(markers, model, mixed)
+) -> Iterator[Model]:
+    """Fit each group with the relationships of its samples: None, streamed, or a matrix for each fold.
+
+    `prepare` gets a group with its relationships from all the markers. `dense_size` is that of the largest
+    matrix that its exact model would form. A streamed model leaves out its folds by itself.
+    """
+    everything, sharing = np.arange(tested.shape[0]), []
+
+    def exact(cohort: Genotypes, members: list[tuple[TraitGroup, NDArray]]) -> Iterator[Model]:
+        related = Relationships(cohort, settings, device)
+        fitters = [prepare(group, among(related.whole, places, device)) for group, places in members]
+        for markers, left_out in folds(tested, cohort) if leaves_out else [(everything, np.array(False))]:
+            relationship = related.without(left_out)
+            for fit, (_, places) in zip(fitters, members, strict=True):
+                yield from fit(markers, among(relationship, places, device))
+
+    for group in groups:
+        if settings.relatedness == "none":
+            yield from prepare(group, None)(everything, None)
+        elif not is_exact(size := dense_size(group), settings, device):
+            logger.info(
+                "%s: %d samples or records, so the mixed model forms no matrix", group.traits[0], size
+            )
+            own = background.subset(samples=group.samples)
+            streamed = StreamedRelationship(own, settings.grm == "scaled", device)
+            yield from prepare(group, streamed)(everything, streamed)
+        elif background.shape[1] > MOST_EXACT_SAMPLES:  # a trait of few samples in a large cohort
+            yield from exact(
+                background.subset(samples=group.samples), [(group, np.arange(len(group.samples)))]
+            )
+        else:
+            sharing.append((group, group.samples))
+    if sharing:
+        yield from exact(background, sharing)
 
 
 def null_models(
@@ -112,22 +119,28 @@ def null_models(
 
     For pairs no chromosome is left out: both main effects are fitted, and their product is not in the matrix.
     """
-    if settings.relatedness == "none":
-        for part in (part for group in groups for part in _parts(group, settings)):
-            yield NullModel(
-                np.arange(tested.shape[0]), LinearModel(part, settings, tested.hard_calls, None, device), None
+    leaves_out = settings.relatedness == "loco" and not for_pairs
+
+    def prepare(group: TraitGroup, whole: Any) -> Fitter[NullModel]:
+        parts = _parts(group, settings)
+        models: Iterable[LinearModel] = (
+            LinearModel(part, settings, tested.hard_calls, whole, device) for part in parts
+        )
+        if whole is None:
+            return lambda markers, _: (NullModel(markers, model, None) for model in models)
+        if not isinstance(whole, StreamedRelationship):
+            models = list(models)
+            return lambda markers, matrix: (
+                NullModel(markers, model, SpectralModel(model, matrix)) for model in models
             )
-        return
-    leaves_out, sharing = settings.relatedness == "loco" and not for_pairs, []
-    for group in groups:
-        if not is_exact(_dense_size(group, settings), settings, device):
-            own = (each.subset(samples=group.samples) for each in (tested, background))
-            yield from _matrix_free_models(next(own), next(own), group, settings, leaves_out, device)
-        elif background.shape[1] > MOST_EXACT_SAMPLES:  # a trait of few samples in a large cohort
-            few, places = background.subset(samples=group.samples), [np.arange(len(group.samples))]
-            yield from _exact_models(tested, few, [group], places, settings, leaves_out, device)
-        else:
-            sharing.append(group)
-    if sharing:
-        places = [group.samples for group in sharing]
-        yield from _exact_models(tested, background, sharing, places, settings, leaves_out, device)
+        own, numbers = tested.subset(samples=group.samples), None
+        if leaves_out:
+            numbers = fold_numbers(tested, background)
+        return lambda _, streamed: (
+            NullModel(markers, model, mixed)
+            for model in models
+            for markers, mixed in matrix_free_models(model, streamed, own, numbers, settings.seed)
+        )
+
+    size = partial(_dense_size, settings=settings)
+    return by_relatedness(prepare, size, tested, background, groups, settings, device, leaves_out)

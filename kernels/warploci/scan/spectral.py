@@ -92,9 +92,13 @@ class SpectralModel:
     def heritability(self, trait: int) -> float:
         return float(1 / (1 + np.exp(-self.log_ratios[trait])))
 
+    def null_shrinkage(self, trait: int) -> Any:
+        """The share of each eigenvector that P loses at the null ratio."""
+        return self._shrinkage(np.array([self.log_ratios[trait]]))[0][:, 0]
+
     def projected(self, trait: int) -> Any:
         """P y at the null ratio, by record."""
-        shrinkage = self._shrinkage(np.array([self.log_ratios[trait]]))[0][:, 0]
+        shrinkage = self.null_shrinkage(trait)
         return self.device.upload(self.linear.residuals[:, trait]) - self._vectors @ (
             shrinkage * self._traits[:, trait]
         )

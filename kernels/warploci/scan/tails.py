@@ -43,7 +43,8 @@ def f_tail(statistic: ArrayLike, tested: ArrayLike, residual: ArrayLike) -> NDAr
 def chi_square_tail(statistic: ArrayLike, freedom: ArrayLike) -> NDArray[np.float64]:
     statistic, freedom = np.broadcast_arrays(np.asarray(statistic, float), np.asarray(freedom, float))
     with np.errstate(divide="ignore", invalid="ignore"):
-        p = special.chdtrc(freedom, statistic)
+        p, several = np.asarray(special.erfc(np.sqrt(statistic / 2))), freedom != 1  # many times quicker
+        p[several] = special.chdtrc(freedom[several], statistic[several])
         tail, far = -np.log10(p) + 0.0, p < _SMALLEST
     if far.any():
         tail[far] = -_log_gamma_tail(freedom[far] / 2, statistic[far] / 2) / np.log(10)

@@ -5,6 +5,7 @@ second part is tiny, as the covariates explain little of a marker. So the series
 few of delta, and its coefficients are sums of a power of g times fixed columns: matrix products.
 """
 
+import threading
 from math import factorial
 from typing import Any, NamedTuple
 
@@ -71,24 +72,34 @@ class Expansion:
     ) -> None:
         device, basis, pairs = regressions.device, regressions.basis, regressions.pairs
         self._device, self._rank, self._places = device, regressions.rank, regressions.places
-        self._drops_missing, xp = drops_missing, device.xp
+        self._drops_missing, self._samples, xp = drops_missing, len(basis), device.xp
         loss = [device.upload(each)[:, None] for each in _loss_derivatives(null)]
         alone, crossed = range(1, _ORDER + 1), range(1, _ORDER_WITH_COVARIATES + 1)
         parts = [loss[2], *(loss[power] for power in alone), *(loss[power + 1] * basis for power in crossed)]
         self._powers = np.concatenate([[4], alone, np.repeat(crossed, self._rank)])
         self._by_power = Columns(xp.hstack(parts), device, hard_calls, digits=3)
         self._bending = Columns(loss[3] * pairs, device, hard_calls, digits=2)
-        if drops_missing:
-            lost = xp.hstack([loss[1] * basis, loss[2] * pairs])
-            self._lost = Columns(lost, device, hard_calls and device.is_gpu, digits=4)
+        self._lost: Columns | None = None
+        self._lock, self._exact_products = threading.Lock(), hard_calls and device.is_gpu
+        self._factors = (loss[1], basis), (loss[2], pairs)
         self._cubic = (basis.T @ (loss[3] * pairs))[:, self._places].reshape(self._rank, -1)
         self._quartic = (loss[4][:, 0] @ pairs)[self._places]
         self._spread = ((loss[2][:, 0] * (basis**2).sum(axis=1)) @ pairs)[self._places]
+        self._power_places = device.upload(self._powers)
         self._orders = device.upload(np.arange(_ORDER + 1))
         self._factorials = device.upload([float(factorial(power)) for power in range(_ORDER + 1)])
 
     def floats_per_marker(self) -> int:
         return 12 * (self._rank + 4) ** 2
+
+    def _lost_columns(self) -> Columns:
+        """Made when a call is first missing."""
+        with self._lock:
+            if self._lost is None:
+                lost = self._device.xp.hstack([weights * columns for weights, columns in self._factors])
+                self._lost = Columns(lost, self._device, self._exact_products, digits=4)
+                self._device.synchronize()
+            return self._lost
 
     def _power_sums(self, block: Block) -> tuple[Any, Any]:
         """Each column's sum with its power of the scaled dosage; and the scale."""
@@ -96,7 +107,7 @@ class Expansion:
         if isinstance(block, CallBlock):
             dosages = xp.arange(3.0)[:, None] - block.mean
             scale = abs(dosages).max(axis=0)
-            powers = ((dosages / scale)[:, :, None] ** self._orders)[:, :, upload(self._powers)]
+            powers = ((dosages / scale)[:, :, None] ** self._orders)[:, :, self._power_places]
             return (powers * xp.stack(block.genotypes_times(self._by_power))).sum(axis=0), scale
         scale = xp.maximum(xp.maximum(block.dense().max(axis=1), -block.dense().min(axis=1)), 1e-100)
         dosages, sums = block.dense() / scale[:, None], xp.empty((len(block), len(self._powers)))
@@ -107,15 +118,24 @@ class Expansion:
             sums[:, own] = raised @ self._by_power.values[:, own]
         return sums, scale
 
-    def _series(self, block: Block, sums: Any, scale: Any) -> _Series:
-        rank = self._rank
-        pull, curvature, kept = 0.0, self._device.xp.eye(rank), 1.0
+    def sums(self, block: Block) -> dict[str, Any]:
+        """All that `estimates` needs of the genotypes, with a first axis of markers."""
+        by_power, scale = self._power_sums(block)
+        found = {"by_power": by_power, "scale": scale, "bending": block.times(self._bending)}
+        found |= {"called": block.called, "squares": block.sum_of_squares}
         if self._drops_missing and block.missing_total:
-            lost, kept = block.missing_times(self._lost), (block.called / block.samples)[:, None, None]
+            found["lost"] = block.missing_times(self._lost_columns())
+        return found
+
+    def _series(self, found: dict[str, Any]) -> _Series:
+        rank, sums, scale = self._rank, found["by_power"], found["scale"]
+        pull, curvature, kept = 0.0, self._device.xp.eye(rank), 1.0
+        if (lost := found.get("lost")) is not None:
+            kept = (found["called"] / self._samples)[:, None, None]
             pull, curvature = -lost[:, :rank], curvature - lost[:, rank:][:, self._places]
-        first = (block.times(self._bending) / scale[:, None])[:, self._places]
-        second = (block.sum_of_squares / scale**2 / block.samples)[:, None, None] * self._quartic
-        crossed = sums[:, _ORDER + 1 :].reshape(len(block), -1, rank)
+        first = (found["bending"] / scale[:, None])[:, self._places]
+        second = (found["squares"] / scale**2 / self._samples)[:, None, None] * self._quartic
+        crossed = sums[:, _ORDER + 1 :].reshape(len(sums), -1, rank)
         return _Series(sums[:, 1 : _ORDER + 1, None], crossed, pull, (curvature, first, second), kept)
 
     def _newton(self, series: _Series, beta: Any, delta: Any) -> tuple[Any, Any, Any, Any]:
@@ -137,10 +157,10 @@ class Expansion:
         precision = xp.maximum(own - lost_precision, 1e-9)
         return (lost_slope - slope) / precision, precision, -solved[:, :, 0], solved[:, :, 1]
 
-    def estimates(self, block: Block) -> Estimates:
-        xp, (sums, scale) = self._device.xp, self._power_sums(block)
-        series, size = self._series(block, sums, scale), xp.maximum(sums[:, 2], 1e-9)
-        beta, delta, steps = xp.zeros(len(block)), xp.zeros((len(block), self._rank)), []
+    def estimates(self, found: dict[str, Any]) -> Estimates:
+        xp, sums, scale, called = self._device.xp, found["by_power"], found["scale"], found["called"]
+        series, size = self._series(found), xp.maximum(sums[:, 2], 1e-9)
+        beta, delta, steps = xp.zeros(len(sums)), xp.zeros((len(sums), self._rank)), []
         for _ in range(_STEPS):
             step, precision, shift, regression = self._newton(series, beta, delta)
             steps.append((step, precision))
@@ -148,18 +168,18 @@ class Expansion:
             shift = shift - step[:, None] * regression
             beta, delta = beta + step, xp.clip(delta + shift, -30, 30)
         (slope, at_null), carriers = steps[0], size**2 / xp.maximum(sums[:, 0], 1e-30)
-        is_scored = (at_null > _LEAST_UNEXPLAINED * size) & (size > 1e-3) & (block.called > 2 * self._rank)
+        is_scored = (at_null > _LEAST_UNEXPLAINED * size) & (size > 1e-3) & (called > 2 * self._rank)
         # The last terms in beta stand for those left out.
         terms = abs(beta[:, None]) ** self._orders / self._factorials
         error = (terms[:, _ORDER - 3 : _ORDER - 1] * abs(series.alone[:, -2:, 0])).sum(axis=1)
         error += terms[:, _ORDER_WITH_COVARIATES] * abs(series.crossed[:, -1] * regression).sum(axis=1)
         # What is left out in delta^2 has a bound by Cauchy and Schwarz. It is met if Q delta follows g.
         bound = xp.sqrt((delta**2).sum(axis=1) * abs(((delta @ self._spread) * delta).sum(axis=1)) / carriers)
-        correlation = xp.sqrt(4 * abs(1 - at_null / size) + 16 / block.samples) / self._rank
+        correlation = xp.sqrt(4 * abs(1 - at_null / size) + 16 / self._samples) / self._rank
         error = 5 * error / precision + bound * correlation * size / precision
         error += abs(steps[-1][0]) + abs(shift).max(axis=1) / 10
         is_fitted = is_scored & (error * xp.maximum(1, beta**2 * precision / 9) < _TOLERANCE)
-        records = block.called if self._drops_missing else xp.full(len(block), block.samples)
+        records = called if self._drops_missing else xp.full(len(sums), self._samples)
         fit = beta / scale, 1 / (precision * scale**2), is_fitted
         return Estimates(
             slope / scale, at_null * scale**2, is_scored, *fit, carriers * at_null / size, records

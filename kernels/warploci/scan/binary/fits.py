@@ -85,6 +85,12 @@ class Regressions:
     def _with_basis(self, columns: Any) -> Any:
         return (columns.reshape(-1, len(self.basis)) @ self.basis).reshape(*columns.shape[:2], self.rank)
 
+    def _products(self, left: Any, right: Any) -> Any:
+        """Of each marker's columns with each other. A card is slow at many long, thin matrix products."""
+        if self.device.is_gpu and left.shape[1] <= 2:
+            return row_dots(left[:, :, None], right[:, None], self.device)
+        return left @ right.transpose(0, 2, 1)
+
     def _of_covariates(self, weights: Any) -> Any:
         if self.pairs is None:
             return (weights[:, None] * self.basis.T) @ self.basis + _RIDGE * self.xp.eye(self.rank)
@@ -92,7 +98,7 @@ class Regressions:
 
     def _information(self, weights: Any, columns: Any, unused: Any) -> Any:
         weighted = columns * weights[:, None]
-        own = weighted @ columns.transpose(0, 2, 1) + unused[:, None] * self.xp.eye(columns.shape[1])
+        own = self._products(weighted, columns) + unused[:, None] * self.xp.eye(columns.shape[1])
         return _bordered(self._of_covariates(weights), self._with_basis(weighted), own, self.xp)
 
     def _quadratic_forms(self, matrices: Any, columns: Any) -> Any:
@@ -125,7 +131,7 @@ class Regressions:
         for n in range(columns.shape[1]):
             own, before = columns[:, n], columns[:, :n]
             if n:
-                own -= _mixed((before @ (own * weights)[:, :, None]).transpose(0, 2, 1), before)[:, 0]
+                own -= _mixed(self._products((own * weights)[:, None], before), before)[:, 0]
             left = row_dots(own * weights, own, self.device)
             lengths[:, n] = xp.where(left > ALIASED * sizes[:, n], xp.sqrt(left), np.inf)
             own /= lengths[:, n, None]

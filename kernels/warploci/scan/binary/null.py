@@ -21,8 +21,8 @@ from warploci.mixed.reml import bounded_step
 from warploci.scan.binary.components import StreamedComponents, WorkingComponents
 from warploci.scan.covariance import reml_terms
 from warploci.scan.linear import orthonormal
+from warploci.scan.null_models import Fitter, by_relatedness
 from warploci.scan.records import TraitGroup
-from warploci.scan.relatedness import MOST_EXACT_SAMPLES, Relationships, among, folds, is_exact
 from warploci.scan.settings import ScanSettings
 
 logger = logging.getLogger(__name__)
@@ -194,35 +194,18 @@ def logistic_nulls(
 
     No chromosome is left out for pairs, nor yet from a model whose `components` are streamed.
     """
-    everything, starts = np.arange(tested.shape[0]), [fit_logistic(group) for group in groups]
-    if settings.relatedness == "none":
-        yield from ((everything, fit_null(start.group, settings, None, device, start)) for start in starts)
-        return
+    starts = {group.traits[0]: fit_logistic(group) for group in groups}
 
-    def exact(
-        cohort: Genotypes, starts: list[LogisticNull], places: list[NDArray]
-    ) -> Iterator[tuple[NDArray[np.intp], LogisticNull]]:
-        related, latest = Relationships(cohort, settings, device), list(starts)
-        leaves_out = settings.relatedness == "loco" and not for_pairs
-        for markers, left_out in folds(tested, cohort) if leaves_out else [(everything, np.array(False))]:
-            relationship = related.without(left_out)
-            for n, (start, samples) in enumerate(zip(starts, places, strict=True)):
-                null = fit_null(
-                    start.group, settings, among(relationship, samples, device), device, latest[n]
-                )
-                latest[n] = replace(start, log_odds=null.log_odds, variances=null.variances)
-                yield markers, null
+    def prepare(group: TraitGroup, _: Any) -> Fitter[tuple[NDArray[np.intp], LogisticNull]]:
+        def fit(markers: NDArray[np.intp], relationship: Any) -> Iterator[tuple[NDArray, LogisticNull]]:
+            start = starts[group.traits[0]]
+            null = fit_null(group, settings, relationship, device, start)
+            starts[group.traits[0]] = replace(start, log_odds=null.log_odds, variances=null.variances)
+            yield markers, null
 
-    sharing = []
-    for start in starts:
-        group, own = start.group, background.subset(samples=start.group.samples)
-        if not is_exact(len(group.owner), settings, device):
-            logger.info("%s: %d records, so the mixed model forms no matrix", *group.traits, len(group.owner))
-            streamed = StreamedRelationship(own, settings.grm == "scaled", device)
-            yield everything, fit_null(group, settings, streamed, device, start)
-        elif background.shape[1] > MOST_EXACT_SAMPLES:
-            yield from exact(own, [start], [np.arange(len(group.samples))])
-        else:
-            sharing.append(start)
-    if sharing:
-        yield from exact(background, sharing, [start.group.samples for start in sharing])
+        return fit
+
+    leaves_out = settings.relatedness == "loco" and not for_pairs
+    return by_relatedness(
+        prepare, lambda group: len(group.owner), tested, background, groups, settings, device, leaves_out
+    )

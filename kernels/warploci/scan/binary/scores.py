@@ -13,12 +13,13 @@ from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, read_block
 from warploci.scan.binary.components import StreamedComponents
 from warploci.scan.binary.dispersion import Dispersion, fit_dispersion, residual_share
-from warploci.scan.binary.null import LogisticNull, logistic_nulls
+from warploci.scan.binary.null import LogisticNull, fit_logistic, logistic_nulls
 from warploci.scan.covariance import Covariance
 from warploci.scan.least_squares import Sums
 from warploci.scan.linear import LinearModel
 from warploci.scan.markers import with_heterozygotes
-from warploci.scan.matrix_free import GenomicOperator, MatrixFreeModel, matrix_free_models
+from warploci.scan.matrix_free import GenomicOperator, matrix_free_models
+from warploci.scan.null_models import MixedModel, null_models
 from warploci.scan.records import TraitGroup
 from warploci.scan.relatedness import fold_numbers
 from warploci.scan.settings import ScanSettings
@@ -55,11 +56,17 @@ class Design:
 
 @dataclass(frozen=True)
 class LinearScores:
-    """With no genomic effect, or with one that needs no matrix and whose variances are times `dispersion`."""
+    """From a linear (mixed) model of the working response.
+
+    Its scores are multiplied by `gain`, and their variances by `dispersion`. Where the scores' covariance was
+    estimated from the very samples that are tested, `witnesses` is their number.
+    """
 
     model: LinearModel
-    mixed: MatrixFreeModel | None = None
+    mixed: MixedModel | None = None
     dispersion: float = 1.0
+    gain: float = 1.0
+    witnesses: float = np.inf
 
     def floats_per_marker(self, design: Design) -> int:
         own = 4 * (design.width + self.model.rank * design.drops_missing) * (design.width + self.model.rank)
@@ -73,17 +80,22 @@ class LinearScores:
             sums, records = self.model.dense_sums(factors, design.dropped(block))
         else:
             sums, records = self.model.marker_sums(block)
-        if self.mixed is None:
+        if self.mixed is not None:
+            rotated = self.mixed.rotate(block)
+            if design.is_dominance:
+                of_heterozygotes = factors[1] @ self.mixed.rotation.values
+                rotated = design.device.xp.stack([rotated[:, 0], of_heterozygotes], axis=1)
+            sums = self.mixed.at_null_ratio(sums, rotated, 0)
+        if self.dispersion == self.gain == 1:
             return sums, records
-        rotated = self.mixed.rotate(block)
-        if design.is_dominance:
-            rotated = design.device.xp.stack([rotated[:, 0], factors[1] @ self.mixed.rotation.values], axis=1)
-        sums = self.mixed.at_null_ratio(sums, rotated, 0)
-        return replace(sums, gram=self.dispersion * sums.gram), records
+        gram, sizes = self.dispersion * sums.gram, self.gain * sums.sizes
+        return replace(sums, gram=gram, cross=self.gain * sums.cross, sizes=sizes), records
 
 
 class ExactScores:
     """With the whole matrix P."""
+
+    witnesses = np.inf
 
     def __init__(self, null: LogisticNull, inverse: Any, dispersion: Dispersion, device: Device) -> None:
         self._dispersion = dispersion
@@ -130,8 +142,6 @@ def _streamed_scores(
     device, dispersion = design.device, fit_dispersion(null, settings.seed)
     model, related = _working_model(null, settings, tested.hard_calls, device), components.relationship
     ratio, factor = (model.loadings**2).sum(axis=1).mean(keepdims=True), 1.0
-    if folds is not None and np.ptp(folds[1]):  # among relatives, the others stand in for what is left out
-        ratio /= 1 - (np.bincount(folds[1][folds[1] >= 0]) ** 2).sum() / len(folds[1]) ** 2
     if dispersion.deficit:
         count = max(2, _CALIBRATION_COLUMNS // design.tested)
         drawn = np.unique(np.random.default_rng(settings.seed).integers(tested.shape[0], size=count))
@@ -150,6 +160,38 @@ def _streamed_scores(
         yield markers, own, design, LinearScores(model, mixed, factor)
 
 
+def _is_trial(group: TraitGroup, settings: ScanSettings) -> bool:
+    """Whether this is a robust test by levels of the environment, with samples that recur among them."""
+    levels, robust = group.environment, settings.repeats == "random" and settings.gxe_errors == "robust"
+    if levels is None or not robust or (levels.dtype.kind == "f" and len(np.unique(levels)) > 2):
+        return False
+    return bool(((np.diff(group.owner) == 0) & (np.diff(levels) != 0)).any())
+
+
+def _marginal_scores(
+    group: TraitGroup, tested: Genotypes, background: Genotypes, settings: ScanSettings, device: Device
+) -> Iterator[tuple[NDArray[np.intp], LogisticNull, Design, Scores]]:
+    """Estimating equations (Liang and Zeger 1986, Biometrika 73:13), with a quantitative trait's covariance.
+
+    Quasi-likelihood cannot serve. Its weights follow each sample's own outcomes, and its residual variances
+    are fixed, so a random slope on a pattern of environments counts the same noise twice.
+    """
+    null, design = fit_logistic(group), Design("gxe", group, settings.drops_missing, device)
+    level = np.unique(np.asarray(group.environment), return_inverse=True)[1]
+    weights = (np.bincount(level, null.weights) / np.bincount(level))[level]
+    working = replace(group, values=(null.residuals / weights)[:, None], is_binary=False)
+    for markers, model, mixed in null_models(tested, background, [working], settings, device):
+        residuals = model.residuals[:, 0]
+        total = float(residuals @ (residuals if mixed is None else download(mixed.projected(0))))
+        variance = total / (model.records - model.rank)
+        yield (
+            markers,
+            null,
+            design,
+            LinearScores(model, mixed, 1 / variance, 1 / variance, len(group.samples)),
+        )
+
+
 def score_models(
     test: str,
     tested: Genotypes,
@@ -159,7 +201,11 @@ def score_models(
     device: Device,
 ) -> Iterator[tuple[NDArray[np.intp], LogisticNull, Design, Scores]]:
     """Indexes into `tested`, with their null model and what scores them."""
-    for markers, null in logistic_nulls(tested, background, groups, settings, device):
+    for group in groups:
+        if _is_trial(group, settings):
+            yield from _marginal_scores(group, tested, background, settings, device)
+    others = [group for group in groups if not _is_trial(group, settings)]
+    for markers, null in logistic_nulls(tested, background, others, settings, device):
         components, design = null.components, Design(test, null.group, settings.drops_missing, device)
         if isinstance(components, StreamedComponents):
             folds = fold_numbers(tested, background) if settings.relatedness == "loco" else None

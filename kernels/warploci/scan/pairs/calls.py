@@ -8,20 +8,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.device.cuda import CudaKernel, blocks_for
-from warploci.device.jit import kernel
+from warploci.device.jit import cell, kernel
 from warploci.device.lanes import popcount
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, download
+from warploci.device.vectors import lane_count, load_as, store
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.packing import padded_width
 from warploci.genotypes.blocks import Block, CallBlock, DosageBlock, read_block
+from warploci.genotypes.loading import load_rows
 from warploci.genotypes.packed import LOW_BITS, call_masks
 
 _MOST_HOST_BYTES, _READ_BYTES = 1 << 30, 1 << 25
 # The copies of each marker in the nine cells of a table.
 COPIES_A, COPIES_B = (each.astype(float) for each in np.divmod(np.arange(9), 3))
 
-COUNT_CELLS = CudaKernel(__file__, "calls.cu", "count_cells", cells=[call_masks])
+
+@cell
+def _states(byte: Any, low_bits: Any) -> tuple[Any, Any, Any, Any]:
+    """Four codes, spread over the bytes of a word: which have no copy, one, two, and no call."""
+    missing, one, two = call_masks(byte | byte << 6 | byte << 12 | byte << 18, low_bits)
+    return (missing | one | two) ^ low_bits, one, two, missing
+
+
+@cell
+def _chosen(a: Any, b: Any, values: Any, at: int) -> Any:
+    low = (a & b[0]) * values[at] + (a & b[1]) * values[at + 1]
+    return low + (a & b[2]) * values[at + 2] + (a & b[3]) * values[at + 3]
+
+
+@cell
+def decode_two(first: Any, second: Any, values: Any, low_bits: Any) -> Any:
+    """For four samples, the byte `values`[4 i + j] of the two markers' states i and j."""
+    a, b = _states(first, low_bits), _states(second, low_bits)
+    low = _chosen(a[0], b, values, 0) + _chosen(a[1], b, values, 4)
+    return low + _chosen(a[2], b, values, 8) + _chosen(a[3], b, values, 12)
+
+
+COUNT_CELLS = CudaKernel(__file__, "calls.cu", "count_cells", cells=[call_masks, decode_two])
+DECODE_PAIRS = CudaKernel(__file__, "calls.cu", "decode_pairs", cells=[call_masks, decode_two])
 
 
 class Panel:
@@ -34,7 +59,10 @@ class Panel:
         width, dtype = (padded_width(self.samples), "u1") if genotypes.hard_calls else (self.samples, "f4")
         row_bytes = width * np.dtype(dtype).itemsize
         self.stored: Any = None
-        if count * row_bytes <= (device.free_bytes() // 4 if device.is_gpu else _MOST_HOST_BYTES):
+        fits = count * row_bytes <= (device.free_bytes() // 4 if device.is_gpu else _MOST_HOST_BYTES)
+        if fits and device.is_gpu and not read:
+            self.stored = load_rows(genotypes, np.arange(count), device)
+        elif fits:
             stored, step = device.xp.empty((count, width), dtype), max(1, _READ_BYTES // row_bytes)
 
             def load(start: int) -> None:
@@ -114,6 +142,29 @@ def _count_cells(words: NDArray, index: NDArray, mask: NDArray, tables: NDArray)
                 table[n] += popcount(rows[n // 3] & columns[n % 3])
 
 
+@kernel(_nrt=False)
+def _decode_pairs(packed: NDArray, index: NDArray, values: NDArray, out: NDArray) -> None:
+    width = packed.shape[1]
+    for row in range(len(out)):
+        first, second, own = index[0, row] * width, index[1, row] * width, values[row]
+        for at in range(0, width, lane_count(out)):
+            a, b = load_as(packed, first + at, np.uint32), load_as(packed, second + at, np.uint32)
+            store(out, row * width + at, decode_two(a, b, own, 0x01010101))
+
+
+def decode_pairs(packed: Any, index: Any, values: Any, samples: int, device: Device) -> Any:
+    """A padded int8 row for each two rows `index` of `packed`, from its 16 `values` as in `decode_two`."""
+    out = device.xp.empty((len(values), packed.shape[1]), np.uint32)
+    index, values = device.upload(index), device.upload(values)
+    if device.is_gpu:
+        DECODE_PAIRS.launch(len(out), 64, packed.view(np.uint32), packed.shape[1] // 4, index, values, out)
+    else:
+        _decode_pairs(packed, index, values, out)
+    out = out.view(np.int8)
+    out[:, samples:] = 0
+    return out
+
+
 class Pairs:
     """Pairs of `markers`, of shape (2, pairs). Their genotypes are gathered when they are first needed."""
 
@@ -141,12 +192,30 @@ class Pairs:
     def calls(self) -> CallBlock:
         return self.block.hard_calls()
 
-    def tables(self, mask: Any) -> Any:
-        """The samples of `mask` in each cell, shape (pairs, 9). Dosages count as the nearest calls."""
+    @cached_property
+    def _packed(self) -> tuple[Any, Any]:
+        """Packed calls, and where each pair's two are among them. Dosages count as the nearest calls."""
         if self.panel.stored is not None and self.panel.genotypes.hard_calls:
-            packed, index = self.panel.stored, self.device.upload(self.markers, np.int64)
-        else:
-            packed, index = self.calls.packed, self.index
+            return self.panel.stored, self.device.upload(self.markers, np.int64)
+        return self.calls.packed, self.index
+
+    def coded(self, values: NDArray) -> Any:
+        """For each 4 x 4 table of `values` by state, a row of bytes for each pair."""
+        xp, (packed, index) = self.device.xp, self._packed
+        values = self.device.upload(values.reshape(-1, 1, 16), np.uint8)
+        index, values = xp.tile(index, (1, len(values))), xp.tile(values, (1, len(self), 1)).reshape(-1, 16)
+        return decode_pairs(packed, index, values, self.panel.samples, self.device)
+
+    def gaps(self) -> CallBlock:
+        """A marker for each pair, whose call is missing wherever either's is."""
+        packed, index = self._packed
+        a, b = packed.view(np.uint32)[index]
+        missing = (a & ~(a >> 1) | b & ~(b >> 1)) & np.uint32(0x55555555)
+        return CallBlock((~(missing << 1)).view(np.uint8), self.panel.samples, self.device)
+
+    def tables(self, mask: Any) -> Any:
+        """The samples of `mask` in each cell, shape (pairs, 9)."""
+        packed, index = self._packed
         tables = self.device.xp.zeros((len(self), 9), np.int64)
         if self.device.is_gpu:
             words, mask = packed.view(np.uint32), mask.view(np.uint32)

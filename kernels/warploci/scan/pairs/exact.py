@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.device.products import padded_depth
 from warploci.device.select import download
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, Columns, row_dots
-from warploci.genotypes.packed import COPIES, Coding
+from warploci.genotypes.packed import Coding
 from warploci.scan.hits import TAIL
-from warploci.scan.least_squares import Sums, f_tests
+from warploci.scan.least_squares import Sums, Tests, f_tests
 from warploci.scan.linear import LinearModel
 from warploci.scan.null_models import MixedModel
 from warploci.scan.pairs.calls import COPIES_A, COPIES_B, Pairs, Panel, describe_tables, sample_mask
+from warploci.scan.pairs.rough import RoughRotation
 from warploci.scan.results import Rows, concatenate, finish, take
 from warploci.scan.settings import ScanSettings
+from warploci.scan.spectral import SpectralModel
 from warploci.scan.tails import least_share
 
 # A pair rests on its small cells if they hold more than this share of the product's information.
@@ -32,6 +33,9 @@ _FEWEST_ROUGH_COLUMNS = 128  # a narrower rotation is cheap as it is
 # Over the nine cells: the genotypic main effects, with the constant; and the interactions.
 MAIN_EFFECTS = np.column_stack([np.ones(9), COPIES_A == 1, COPIES_A == 2, COPIES_B == 1, COPIES_B == 2])
 _INTERACTIONS = np.eye(9)[:, [4, 5, 7, 8]]
+# By the two markers' states: 1, b, a and ab where both are called.
+_CALLED_AND_COPIES = np.array([[1, 1, 1, 0], [0, 1, 2, 0]])
+_MONOMIALS = np.kron(_CALLED_AND_COPIES, _CALLED_AND_COPIES)
 
 
 def no_rows() -> Rows:
@@ -66,9 +70,16 @@ class ExactPairs:
         self.scores = model.by_sample(model.multipliers * self.residuals[:, None])
         self.total = float(self.residuals @ model.residuals[:, trait])
         self.variance, self.has_random_effects = self.total / model.records, mixed is not None
-        self._rough: tuple[Columns, Columns] | None = None
-        if mixed and self.width == 1 and mixed.rotation.values.shape[1] >= _FEWEST_ROUGH_COLUMNS:
-            self._rough = Columns(mixed.rotation.values, self.device, True, 1), model.columns(self.scores)
+        self._most_floats = 1 << (23 if mixed else 20)
+        if self.device.is_gpu:  # few, large batches, as each costs the interpreter some milliseconds
+            self._most_floats = min(1 << 29, self.device.free_bytes() // 256)
+        self._by_bytes = self.genotypes.hard_calls and model.is_plain and not self.is_genotypic
+        self._rough: tuple[RoughRotation, Columns] | None = None
+        if isinstance(mixed, SpectralModel) and self.width == 1 and not self.is_genotypic:
+            vectors = mixed.rotation.values
+            if vectors.shape[1] >= _FEWEST_ROUGH_COLUMNS:
+                rotation = RoughRotation(vectors, mixed.null_shrinkage(trait), self.device)
+                self._rough = rotation, model.columns(self.scores)
 
     @property
     def genotypes(self) -> Genotypes:
@@ -97,8 +108,7 @@ class ExactPairs:
 
     def batches(self, markers: NDArray, floats: float) -> Iterator[tuple[NDArray, Pairs]]:
         """For work that takes so many `floats` for each pair and record."""
-        budget = 1 << (27 if self.device.is_gpu else 23 if self.mixed else 20)
-        size = int(np.clip(budget / (floats * self.model.records), 8, 1 << 21))
+        size = int(np.clip(self._most_floats / (floats * self.model.records), 8, 1 << 21))
         for start in range(0, markers.shape[1], size):
             yield markers[:, start : start + size], Pairs(self.panel, markers[:, start : start + size])
 
@@ -138,54 +148,59 @@ class ExactPairs:
         columns.fixed.join(columns.factor.products(left, trim=False), out)
         return out
 
-    def _whole_call_sums(self, pairs: Pairs) -> tuple[Sums, Any, Callable[[Columns], Any]]:
-        """With no call missing, the product is a small integer, and all sums of squares are in the table."""
-        xp, block, (first, second) = self.device.xp, pairs.calls, pairs.index
-        calls, (mean_a, mean_b) = block.decode(COPIES), block.mean[pairs.index][:, :, None]
-        product = calls[first] * calls[second]
+    def _call_sums(self, pairs: Pairs, whole: bool) -> tuple[Sums, Any, Callable[[Columns], Any]]:
+        """The product of calls is a small integer, and the sums of squares are in the table."""
+        xp, upload, tables = self.device.xp, self.device.upload, pairs.tables(self.everyone).T
+        copies, drops = (
+            upload(np.stack([COPIES_A, COPIES_B])[:, :, None]),
+            self.model.drops_missing and not whole,
+        )
+        # With a wide rotation it pays to multiply each marker only once.
+        by_marker = self.mixed is not None or not (whole or drops)
+        means = (
+            pairs.block.mean[pairs.index]
+            if by_marker
+            else (copies * tables).sum(axis=1) / xp.maximum(tables.sum(axis=0), 1)
+        )
+        a, b = copies - means[:, None]
+        values, (mean_a, mean_b) = xp.stack([a, b, a * b]), means[:, :, None]
+        gram = (values[:, None] * (values * tables)).sum(axis=2)
+        if by_marker:
+            gram[0, 0], gram[1, 1] = pairs.block.sum_of_squares[pairs.index]
+        rows = pairs.coded(_MONOMIALS[3:] if whole and by_marker else _MONOMIALS)
 
         def times(columns: Columns) -> Any:
-            single, x = block.times(columns), self._integer_times(product, columns)
-            a, b = single[first], single[second]
+            *lower, x = self._integer_times(rows, columns).reshape(-1, len(pairs), columns.values.shape[1])
+            one = lower[0] if lower else columns.sums
+            if by_marker:
+                singles = pairs.block.times(columns)[pairs.index]
+            a, b = (lower[2] - mean_a * one, lower[1] - mean_b * one) if lower else singles
             x -= mean_b * a
-            x -= mean_a * (b + mean_b * columns.sums)
-            return xp.stack([a, b, x], axis=1)
+            x -= mean_a * (b + mean_b * one)
+            return xp.stack([*(singles if by_marker else (a, b)), x], axis=1)
 
-        a, b = self.device.upload(COPIES_A) - mean_a, self.device.upload(COPIES_B) - mean_b
-        values = xp.stack([a.T, b.T, (a * b).T])
-        gram = (values[:, None] * (values * pairs.tables(self.everyone).T)).sum(axis=2)
-        return *self.model.projected_sums(gram, times(self.model.crossing), None), times
+        lost = pairs.gaps().missing_times(self.model.lost_columns()) if drops else None
+        return *self.model.projected_sums(gram, times(self.model.crossing), lost), times
 
     def _dense_sums(self, pairs: Pairs) -> tuple[Sums, Any, Callable[[Columns], Any]]:
         xp, (factors, absent) = self.device.xp, self.factors(pairs)
-
-        def in_seven_bits(x: Any, columns: Columns) -> Any:
-            lowest = x.min(axis=1, keepdims=True)
-            step = xp.maximum(x.max(axis=1, keepdims=True) - lowest, 1e-300) / 127
-            left = xp.zeros((len(x), padded_depth(x.shape[1])), np.int8)
-            left[:, : x.shape[1]] = xp.rint((x - lowest) / step).astype(np.int8)
-            return self._integer_times(left, columns) * step + lowest * columns.sums
 
         def times(columns: Columns) -> Any:
             if self.is_genotypic:
                 return xp.stack([each @ columns.values for each in factors], axis=1)
             a, b = pairs.block.times(columns)[pairs.index]
-            is_rough = self._rough and columns is self._rough[0]
-            x = in_seven_bits(factors[2], columns) if is_rough else factors[2] @ columns.values
-            return xp.stack([a, b, x], axis=1)
+            return xp.stack([a, b, factors[2] @ columns.values], axis=1)
 
         return *self.model.dense_sums(factors, absent), times
 
     def sums(self, pairs: Pairs, *, whole: bool = False, rough: bool = False) -> tuple[Sums, Any]:
         """With the tested columns last; and the number of records. `whole` if no call is missing."""
-        sums, records, times = self._whole_call_sums(pairs) if whole else self._dense_sums(pairs)
+        sums, records, times = self._call_sums(pairs, whole) if self._by_bytes else self._dense_sums(pairs)
         if self.mixed is None:
             sums = sums.of_trait(self.trait)
         elif rough and self._rough:
-            sums = self.mixed.at_null_ratio(sums, times(self._rough[0]), self.trait)
-            sums = replace(
-                sums, cross=times(self._rough[1]).transpose(1, 2, 0), total=sums.total * 0 + self.total
-            )
+            gram, cross = sums.gram - self._rough[0].lost(pairs), times(self._rough[1]).transpose(1, 2, 0)
+            sums = replace(sums, gram=gram, cross=cross, total=self.device.xp.full((1, 1), self.total))
         else:
             rotated = times(self.mixed.rotation).reshape(len(pairs), len(sums.gram), -1)
             sums = self.mixed.at_null_ratio(sums, rotated, self.trait)
@@ -228,9 +243,9 @@ class ExactPairs:
         return markers[:, sound], complete[sound]
 
     def _within_reach(self, markers: NDArray, whole: bool, least_tail: float) -> NDArray:
-        """Drop the pairs that are clearly out by a rough rotation, which costs a quarter of the exact one."""
+        """Drop the pairs that are clearly out by a rough rotation."""
         share, kept = self.least_share(least_tail, 1) * (1 - _ROUGH_MARGIN), [markers[:, :0]]
-        for some, pairs in self.batches(markers, self.dense_floats):
+        for some, pairs in self.batches(markers, 3 if self._by_bytes else 2 * self.dense_floats):
             sums, _ = self.sums(pairs, whole=whole, rough=True)
             tests = f_tests(sums, 1, self.device.xp)
             unsure = (tests.precision < _LEAST_LEFT * sums.sizes[2]) | (tests.tested == 0)
@@ -240,14 +255,20 @@ class ExactPairs:
         return np.hstack(kept)
 
     def _tested(self, markers: NDArray, complete: bool, least_tail: float) -> Iterator[tuple[NDArray, Rows]]:
-        xp = self.device.xp
-        whole = complete and self.genotypes.hard_calls and self.model.is_plain and not self.is_genotypic
-        if self._rough and least_tail > 1 and not self.is_genotypic:
-            markers = self._within_reach(markers, whole, least_tail)
-        for some, pairs in self.batches(markers, 0.3 if whole and not self.mixed else self.dense_floats):
-            sums, records = self.sums(pairs, whole=whole)
-            rows = take(finish(f_tests(sums, self.tested_columns, xp)), 0)
-            yield some, rows | {"n": download(records)}
+        xp, share = self.device.xp, self.least_share(least_tail, 1)
+        if self._rough and least_tail > 1:
+            markers = self._within_reach(markers, complete, least_tail)
+        floats: float = self.dense_floats
+        if self._by_bytes:
+            width = self.mixed.rotation.values.shape[1] if self.mixed else 0
+            system = 4 * (self.model.rank + 4) ** (1 if complete or not self.model.drops_missing else 2)
+            floats = 0.8 + (system + 20 * width) / self.model.records
+        for some, pairs in self.batches(markers, floats):
+            sums, records = self.sums(pairs, whole=complete)
+            tests = f_tests(sums, self.tested_columns, xp)
+            near = xp.flatnonzero(tests.explained[0] >= share * (tests.explained + tests.residual)[0])
+            tests = Tests(*(xp.broadcast_to(each, (1, len(pairs)))[:, near] for each in vars(tests).values()))
+            yield some[:, download(near)], take(finish(tests), 0) | {"n": download(records[near])}
 
     def test(self, markers: NDArray, least_tail: float) -> Rows:
         """The rows of the pairs that pass the filters and reach `least_tail`."""

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.device.cuda import CudaKernel
 from warploci.device.jit import cell, kernel, subroutine
 from warploci.device.lanes import popcount, where
 from warploci.device.select import Device, download
@@ -13,17 +12,8 @@ from warploci.device.simd import INSTRUCTION_SET, aligned_zeros, has, lanes_of
 from warploci.device.vectors import any_lane, load, load_as, reinterpret, splat, store
 from warploci.genotypes.blocks import CallBlock
 from warploci.genotypes.packed import call_masks
-from warploci.scan.pairs.bound import (
-    DROPS,
-    FIELDS,
-    IS_PRODUCT,
-    LIMITS,
-    LOST,
-    MISSING,
-    screen_calls,
-    screen_genotypic,
-    screen_product,
-)
+from warploci.scan.pairs.bound import IS_PRODUCT, screen_calls, screen_genotypic, screen_product
+from warploci.scan.pairs.tensor_cores import launch_screen
 
 MARKER_STEP = 384  # blocks of markers are padded to a multiple of this, which suits every schedule
 _LANES = lanes_of(np.uint32)
@@ -32,35 +22,6 @@ _CACHED_ROWS = 16 * _STRIP
 # Without a vector popcount, a byte holds four samples, which one table look-up counts.
 _BY_NIBBLES = INSTRUCTION_SET != "neon" and not has("avx512vpopcntdq")
 _NIBBLES, _NIBBLES_A_BYTE_SUM = 0x0F0F0F0F, 63
-
-
-def _variant(planes: int, groups: int, narrow: bool, product: bool) -> dict[str, int]:
-    """So few sums for each warp that two blocks share a multiprocessor: one counts as the other bounds."""
-    tiles = {
-        "ROW_TILES": 1,
-        "COLUMN_TILES": 4 if planes == 2 else 2,
-        "BLOCKS": 2 if groups == 1 or narrow else 1,
-    }
-    places = {"FIELDS": FIELDS, "LIMITS": LIMITS, "DROPS": DROPS, "MISSING": MISSING, "LOST": LOST}
-    return (
-        {"PLANES": planes, "GROUPS": groups, "NARROW": int(narrow), "PRODUCT": int(product)} | tiles | places
-    )
-
-
-SCREEN = CudaKernel(
-    __file__,
-    "screen.cu",
-    "screen_pairs",
-    cells=[screen_calls, screen_genotypic, screen_product],
-    variants=[_variant(planes, 1, False, False) for planes in (2, 3)]
-    + [
-        _variant(planes, 2, narrow, product)
-        for planes in (2, 3)
-        for narrow in (False, True)
-        for product in (False, True)
-    ],
-    approximate=True,
-)
 
 
 class Planes(NamedTuple):
@@ -90,8 +51,8 @@ def bit_planes(groups: list[CallBlock], planes: int, markers: int, first: bool) 
     device, parts = groups[0].device, [_bits(block, planes, markers) for block in groups]
     bits, split = parts[0] if len(parts) == 1 else device.xp.concatenate(parts, axis=2), parts[0].shape[2]
     if device.is_gpu:
-        by_warp = bits.reshape(markers // 8, 8, planes, -1, 16).transpose(0, 3, 2, 1, 4)
-        return Planes(device.xp.ascontiguousarray(by_warp), split // 16)
+        by_chunk = bits.reshape(markers // 8, 8, planes, -1, 4, 4).transpose(3, 0, 2, 4, 1, 5)
+        return Planes(device.xp.ascontiguousarray(by_chunk), split // 16)
     if not first:
         return Planes(bits.reshape(markers * planes, -1), split)
     by_lane = bits.reshape(markers // _LANES, _LANES, planes, -1).transpose(0, 2, 3, 1)
@@ -259,22 +220,13 @@ def screen_tile(a: Side, b: Side, limits: NDArray, device: Device) -> tuple[NDAr
 
     Sides without a `factor` are of cases and controls.
     """
-    (bits_a, split), bits_b, columns, rows = a.planes, b.planes.bits, a.fields.shape[1], b.fields.shape[1]
+    (bits_a, split), bits_b, columns = a.planes, b.planes.bits, a.fields.shape[1]
     weighted = None if a.factor is None else a.factor.products(b.factor, trim=False)
     capacity, arguments = 1 << 16, (a.fields, b.fields, device.upload(limits, np.float32))
     while True:
         found = device.xp.zeros(1 + capacity, np.int32)
         if device.is_gpu:
-            _, chunks, planes = bits_a.shape[:3]
-            narrow = weighted is None and 512 * split < 1 << 15 and 512 * (chunks - split) < 1 << 16
-            variant = _variant(
-                planes, 1 + (weighted is None), narrow, weighted is None and limits[IS_PRODUCT] > 0
-            )
-            SCREEN.launch(
-                (columns // (16 * variant["COLUMN_TILES"]), rows // (64 * variant["ROW_TILES"])), 256,
-                bits_a, bits_b, split, chunks, found if weighted is None else weighted, *arguments,
-                columns, rows, found, capacity, **variant,
-            )  # fmt: skip
+            launch_screen(bits_a, bits_b, split, weighted, *arguments, found, limits[IS_PRODUCT] > 0, device)
         else:
             work = aligned_zeros((3, 3 * _STRIP * _LANES), np.uint32)
             if weighted is None:

@@ -1,6 +1,7 @@
 """Pairs of markers: screened in tiles by matrix products, then tested exactly."""
 
 import logging
+import threading
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 
@@ -15,7 +16,7 @@ from warploci.scan.null_models import NullModel, null_models
 from warploci.scan.pairs.calls import Panel
 from warploci.scan.pairs.exact import ExactPairs, no_rows
 from warploci.scan.pairs.floats import FloatScreen
-from warploci.scan.pairs.kernels import MARKER_STEP
+from warploci.scan.pairs.kernels import MARKER_STEP, Side
 from warploci.scan.pairs.screen import CaseControlScreen, ProductScreen, Screen
 from warploci.scan.pairs.store import WHOLE, Progress, Share, best_pairs
 from warploci.scan.pairs.tiles import PairSet
@@ -25,6 +26,7 @@ from warploci.scan.settings import ScanSettings
 
 logger = logging.getLogger(__name__)
 
+_GPU_WORKERS = 6  # so that some screen while others test survivors and sort
 _LEAST_FLOOR = 0.5  # below which the integer screen passes so many pairs that the slower one is faster
 _LEAST_UNSCREENED_P = 0.1  # where most pairs are wanted anyway, a screen saves nothing
 
@@ -47,7 +49,7 @@ def _sizes(exact: ExactPairs, pairs: PairSet) -> tuple[int, int]:
     tile = MARKER_STEP * int(np.clip(most_calls // (MARKER_STEP * samples), 1, most_steps))
     most_tiles = min(2 * most_calls // (tile * samples), 16) if _screen_type(exact) else 1
     # Enough patches for all threads to have work.
-    side = int(np.sqrt(pairs.count / (8 if is_gpu else 4 * exact.device.threads)))
+    side = int(np.sqrt(pairs.count / (24 if is_gpu else 4 * exact.device.threads)))
     return tile, tile * max(1, min(most_tiles, side // tile))
 
 
@@ -70,16 +72,33 @@ class _PatchScan:
                 FloatScreen(exact),
                 max(MARKER_STEP, tile // 4),
             )  # which knows the weights
+        # A card keeps what it has prepared, if all of that takes less than a third of its memory.
+        side_bytes = (
+            exact.panel.samples * len(pairs.order) * (24 if isinstance(self.screen, FloatScreen) else 3)
+        )
+        self._keeps_sides = exact.device.is_gpu and 3 * side_bytes < exact.device.free_bytes()
+        self._sides: dict[tuple[range, bool], Side] = {}
+        self._locks: dict[tuple[range, bool], threading.Lock] = {}
+
+    def _side(self, screen: Screen, places: range, first: bool) -> Side:
+        markers, key = self.order[places.start : places.stop], (places, first)
+        if not self._keeps_sides:
+            return screen.side(markers, first)
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._sides:
+                self._sides[key] = screen.side(markers, first)
+                self.exact.device.synchronize()  # for the other streams
+        return self._sides[key]
 
     def _candidates(self, rows: range, columns: range, found: BestRows) -> Iterator[NDArray[np.intp]]:
         """Tile by tile, as places in the order."""
         screen, tile = self.screen, self.tile
         firsts, seconds = (
-            [np.array(each[at : at + tile]) for at in range(0, len(each), tile)] for each in (rows, columns)
+            [each[at : at + tile] for at in range(0, len(each), tile)] for each in (rows, columns)
         )
-        sides = [screen.side(self.order[first], True) for first in firsts] if screen else []
+        sides = [self._side(screen, first, True) for first in firsts] if screen else []
         for second in seconds:
-            other = screen and screen.side(self.order[second], False)
+            other = screen and self._side(screen, second, False)
             for n, first in enumerate(firsts):
                 if first[0] >= second[-1]:
                     break
@@ -121,7 +140,7 @@ def _scan_trait(exact: ExactPairs, name: str, pairs: PairSet, share: Share) -> B
                 islice(pairs.patches(progress.size), progress.done, None),
                 device,
                 label="Pairs",
-                workers=min(device.threads, 4) if device.is_gpu else None,
+                workers=min(device.threads, _GPU_WORKERS) if device.is_gpu else None,
                 total=left,
             ):
                 progress.add(found)

@@ -41,7 +41,9 @@ WHOLE = Share()
 
 def job_key(paths: Iterable[StrPath], *settings: Any) -> str:
     """Changes with the inputs, the settings and the code."""
-    digest = hashlib.sha256(json.dumps([code_digest("warploci.scan.pairs.run"), settings], default=str).encode())
+    digest = hashlib.sha256(
+        json.dumps([code_digest("warploci.scan.pairs.run"), settings], default=str).encode()
+    )
     for path in map(Path, paths):
         status = path.stat()
         small = status.st_size <= _MOST_HASHED_BYTES
