@@ -34,9 +34,8 @@ def _as_text(column: Any) -> pa.Array:
     if pa.types.is_floating(array.type):
         array = pa.array(_rounded(array.to_numpy(zero_copy_only=False).astype(float)), from_pandas=True)
     text = pc.cast(array, pa.string())
-    if pa.types.is_primitive(array.type):
-        return text
-    if not pc.any(pc.match_substring_regex(text, _FORMULA + r'|["\t\r\n]')).as_py():
+    stored = b"" if pa.types.is_primitive(array.type) else bytes(text.buffers()[2] or b"")
+    if not any(mark in stored for mark in b'=@(|!"\t\r\n'):  # far quicker than the patterns
         return text
     # A leading apostrophe keeps a spreadsheet from running a name as a formula.
     text = pc.replace_substring_regex(text, _FORMULA, r"'\1")
@@ -46,12 +45,11 @@ def _as_text(column: Any) -> pa.Array:
 
 def encode_rows(columns: Sequence[Any], compress: bool) -> bytes:
     """The lines for some rows. Gzip members may be concatenated, so batches are encoded in parallel."""
-    cells = pc.binary_join_element_wise(
-        *map(_as_text, columns), "\t", null_handling="replace", null_replacement="NA"
-    )
-    lines = pc.binary_join_element_wise(cells, "", "\n")
-    text = lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()].to_pybytes() if len(lines) else b""
-    return igzip.compress(text, compresslevel=1, mtime=0) if compress else text
+    *first, last = map(_as_text, columns)
+    last = pc.binary_join_element_wise(last.fill_null("NA"), "", "\n")
+    lines = pc.binary_join_element_wise(*first, last, "\t", null_handling="replace", null_replacement="NA")
+    text = lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()] if len(lines) else b""
+    return igzip.compress(text, compresslevel=1, mtime=0) if compress else bytes(text)
 
 
 def is_compressed(path: StrPath) -> bool:
@@ -70,7 +68,7 @@ def write_table(path: StrPath, table: Mapping[str, Any] | Any) -> None:
     """Write a DataFrame, or a mapping of names to columns."""
     names = list(table)
     columns = [getattr(table[name], "iloc", table[name]) for name in names]
-    step = max(1, 4_000_000 // len(names))
+    step = max(1, 500_000 // len(names))
     with open_results(path, names) as file:
         for start in range(0, len(table[names[0]]), step):
             file.write(encode_rows([column[start : start + step] for column in columns], is_compressed(path)))

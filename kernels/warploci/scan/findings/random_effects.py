@@ -53,11 +53,12 @@ def _variances(components: Components, variances: NDArray) -> dict[str, float]:
     sums += [(float(each.trace()), float(each.sum())) for each in components.genomic]
     sums += [(count, 0)] * (len(variances) - len(sums))  # streamed relationships are scaled so
     added = variances * [(trace - total / count) / (count - 1) for trace, total in sums]
-    of_samples = added[components.residuals : own]
-    if len(of_samples) > 2:  # all but the first are by environment
-        of_samples = np.array([of_samples[0], of_samples[1:].sum()])
+    genomic, of_samples = (  # all but the first of each are by environment
+        np.add.reduceat(each, [0, 1]) if len(each) > 2 else each
+        for each in (added[own:], added[components.residuals : own])
+    )
     return {
-        **dict(zip(RANDOM_KINDS[:2], added[own:], strict=False)),
+        **dict(zip(RANDOM_KINDS[:2], genomic, strict=False)),
         **dict(zip(RANDOM_KINDS[2:4], of_samples, strict=False)),
         "residual": added[: components.residuals].sum(),
     }

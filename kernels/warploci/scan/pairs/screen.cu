@@ -170,8 +170,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) screen_pairs(
 
 #else  // Hopper: the copy engine fills a ring of STAGES, and four warps together multiply straight from it.
 
-// The blocks of a cluster have the same markers a or the same markers b, and each fetches a share of those for all.
-#define CLUSTER (CLUSTER_X * CLUSTER_Y)
 #define WEIGHTED_STRIDE (COLUMNS + 8)  // so that rows start in different banks
 
 struct Shared {
@@ -192,10 +190,8 @@ __device__ __forceinline__ void expect(unsigned long long& barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(address(&barrier)), "r"(bytes) : "memory");
 }
 
-__device__ __forceinline__ void arrive(unsigned long long& barrier, int block) {
-    if (CLUSTER == 1) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(address(&barrier)) : "memory");
-    else asm volatile("{ .reg .b32 theirs; mapa.shared::cluster.u32 theirs, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [theirs]; }"
-                      :: "r"(address(&barrier)), "r"(block) : "memory");
+__device__ __forceinline__ void arrive(unsigned long long& barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(address(&barrier)) : "memory");
 }
 
 __device__ __forceinline__ void wait_for(unsigned long long& barrier, int round) {
@@ -203,24 +199,17 @@ __device__ __forceinline__ void wait_for(unsigned long long& barrier, int round)
                  :: "r"(address(&barrier)), "r"(round & 1) : "memory");
 }
 
-// Copies one of `shares` equal parts, to the same place in each block of `blocks`.
-__device__ __forceinline__ void copy(void* target, const void* source, int bytes, unsigned long long& barrier, int share,
-                                     int shares, unsigned short blocks) {
-    const unsigned size = bytes / shares, to = address(target) + share * size;
-    const char* from = (const char*)source + share * size;
-    if (shares == 1) asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                                  :: "r"(to), "l"(from), "r"(size), "r"(address(&barrier)) : "memory");
-    else asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;"
-                      :: "r"(to), "l"(from), "r"(size), "r"(address(&barrier)), "h"(blocks) : "memory");
+__device__ __forceinline__ void copy(void* target, const void* source, int bytes, unsigned long long& barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :: "r"(address(target)), "l"(source), "r"(bytes), "r"(address(&barrier)) : "memory");
 }
 
 __device__ __forceinline__ void fetch(Shared& shared, const Source& source, unsigned chunk) {
-    const int x = blockIdx.x % CLUSTER_X, y = blockIdx.y % CLUSTER_Y, in_row = (1 << CLUSTER_X) - 1;
     Stage& stage = shared.stages[chunk % STAGES];
     unsigned long long& filled = shared.filled[chunk % STAGES];
     expect(filled, sizeof(Stage));
-    copy(stage.b, source.b + chunk * source.b_step, sizeof(stage.b), filled, x, CLUSTER_X, in_row << y * CLUSTER_X);
-    copy(stage.a, source.a + chunk * source.a_step, sizeof(stage.a), filled, y, CLUSTER_Y, ((1 << CLUSTER) - 1) / in_row << x);
+    copy(stage.b, source.b + chunk * source.b_step, sizeof(stage.b), filled);
+    copy(stage.a, source.a + chunk * source.a_step, sizeof(stage.a), filled);
 }
 
 // What only the bound needs arrives while the counting goes on.
@@ -250,11 +239,8 @@ __device__ __forceinline__ void count_and(int* s, unsigned long long left, unsig
     COUNT_AND(48, "{" TEN() TEN(1) "%20,%21,%22,%23}, %24, %25", SUMS_24(0));
 #elif COLUMNS * PLANES == 96
     COUNT_AND(96, "{" TEN() TEN(1) TEN(2) TEN(3) "%40,%41,%42,%43,%44,%45,%46,%47}, %48, %49", SUMS_24(0), SUMS_24(24));
-#elif COLUMNS * PLANES == 128
-    COUNT_AND(128, "{" TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) "%60,%61,%62,%63}, %64, %65", SUMS_24(0), SUMS_24(24), SUMS_8(48), SUMS_8(56));
 #else
-    COUNT_AND(192, "{" TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) "%90,%91,%92,%93,%94,%95}, %96, %97",
-              SUMS_24(0), SUMS_24(24), SUMS_24(48), SUMS_24(72));
+    COUNT_AND(128, "{" TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) "%60,%61,%62,%63}, %64, %65", SUMS_24(0), SUMS_24(24), SUMS_8(48), SUMS_8(56));
 #endif
 }
 
@@ -279,11 +265,11 @@ __device__ __forceinline__ void count_chunks(Sums& sums, Shared& shared, const S
             count_and(&sums[p][0][0][0], operand(stage.b[octet][p] + half, sizeof(Octet)), operand(stage.a[0][0] + half, sizeof(Octet) / PLANES));
         }
         asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
-        // The chunk before is done with. A block hears of that only if it will wait for it, as it may else have ended.
-        if (chunk >= 1 && chunk - 1 + STAGES < source.chunks && lane < CLUSTER) arrive(shared.emptied[(chunk - 1) % STAGES], lane);
-        if (chunk >= LAG && chunk - LAG + STAGES < source.chunks && threadIdx.x == 0) {
-            wait_for(shared.emptied[(chunk - LAG) % STAGES], (chunk - LAG) / STAGES);
-            fetch(shared, source, chunk - LAG + STAGES);
+        if (chunk == 0 || chunk - 1 + STAGES >= source.chunks) continue;
+        if (lane == 0) arrive(shared.emptied[(chunk - 1) % STAGES]);  // the chunk before is done with
+        if (threadIdx.x == 0) {
+            wait_for(shared.emptied[(chunk - 1) % STAGES], (chunk - 1) / STAGES);
+            fetch(shared, source, chunk - 1 + STAGES);
         }
     }
     __syncwarp();
@@ -291,11 +277,7 @@ __device__ __forceinline__ void count_chunks(Sums& sums, Shared& shared, const S
     pin(sums);
 }
 
-extern "C"
-#if CLUSTER > 1
-__cluster_dims__(CLUSTER_X, CLUSTER_Y, 1)
-#endif
-__global__ void __launch_bounds__(THREADS, BLOCKS) screen_pairs_on_hopper(
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) screen_pairs_on_hopper(
         const unsigned* planes_a, const unsigned* planes_b, int split, int chunks, const int* weighted, const float* fields_a,
         const float* fields_b, const float* __restrict__ limits, int columns, int rows, int* found, int capacity) {
     extern __shared__ __align__(128) char memory[];
@@ -303,11 +285,10 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) screen_pairs_on_hopper(
     const int own = threadIdx.x, row = own / 32 * 16, place = FIRST_ROW * columns + FIRST_COLUMN;
     const Source source(planes_a, planes_b, columns, rows, chunks);
     if (own == 0) {
-        for (int n = 0; n < STAGES; n++) open_barrier(shared.filled[n], 1), open_barrier(shared.emptied[n], THREADS / 32 * CLUSTER);
+        for (int n = 0; n < STAGES; n++) open_barrier(shared.filled[n], 1), open_barrier(shared.emptied[n], THREADS / 32);
         asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
     }
     __syncthreads();
-    if (CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
     if (own == 0) {
         for (int chunk = 0; chunk < min(chunks, STAGES); chunk++) fetch(shared, source, chunk);
     }

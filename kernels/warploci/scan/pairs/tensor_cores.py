@@ -33,16 +33,13 @@ def _portable(kind: dict[str, int]) -> dict[str, int]:
 
 
 def _hopper(kind: dict[str, int]) -> dict[str, int]:
-    tiles = (12 if kind["PLANES"] == 2 else 4) // (kind["GROUPS"] - kind["NARROW"])
-    shape = {
-        "ROWS": 64,
-        "WARPS_ACROSS": 1,
-        "COLUMN_TILES": tiles,
-        "BLOCKS": 2,
-        "CLUSTER_X": 1,
-        "CLUSTER_Y": 1,
-    }
-    return kind | _PLACES | shape | {"STAGES": 4, "LAG": 1, "SHARED_BYTES": 113 << 10}
+    """The bound needs many warps to hide its latency, so each has few sums."""
+    sets = kind["GROUPS"] - kind["NARROW"]
+    shape = {"ROWS": 64, "COLUMN_TILES": (12 if kind["PLANES"] == 2 else 4) // sets, "BLOCKS": 2}
+    if kind["PLANES"] == 2 and sets == 1:
+        shape = {"ROWS": 192, "COLUMN_TILES": 8, "BLOCKS": 1}
+    memory = {"STAGES": 4, "SHARED_BYTES": (226 << 10) // shape["BLOCKS"]}
+    return kind | _PLACES | shape | memory | {"WARPS_ACROSS": 1}
 
 
 _CELLS = [screen_calls, screen_genotypic, screen_product]
