@@ -55,7 +55,8 @@ if "genotypes" in settings:
         script:
             "../scripts/convert_genotypes.py"
 
-    rule genotype_qc:
+    # A genomic model waits for it, to see whether the cohort is too large for a matrix.
+    checkpoint genotype_qc:
         input:
             parts=GENOTYPE_PARTS,
             calls=STORED_GENOTYPES,

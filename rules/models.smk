@@ -1,28 +1,41 @@
 MODEL_TABLES = {
     table: f"results/models/{{name}}/{table}.tsv" for table in ("components", "fixed", "random", "fit")
 }
-MODEL_IS_GENOMIC = {}
+MODELS = {}
 
 # Models are read before any job starts. The imports wait until there is one, as they load NumPy.
 for model_name, model in settings.get("models", {}).items():
     from warploci.mixed.errors import blame
-    from warploci.mixed.expressions import parse_expression
-    from warploci.mixed.formula import parse_formula
+    from warploci.mixed.settings import MOST_DENSE_RECORDS, ModelSettings
 
     require("phenotypes", f"models.{model_name}")
-    if "subset" in model:
-        with plain_errors(), blame(CONFIG_FILE, f"models.{model_name}.subset"):
-            parse_expression(model["subset"], condition=True)
-    with plain_errors(), blame(CONFIG_FILE, f"models.{model_name}.formula"):
-        MODEL_IS_GENOMIC[model_name] = parse_formula(model["formula"]).genomic
-    if MODEL_IS_GENOMIC[model_name]:
+    with plain_errors(), blame(CONFIG_FILE, f"models.{model_name}"):
+        MODELS[model_name] = ModelSettings.checked(model)
+    if MODELS[model_name].parsed.needs_genotypes:
         require("genotypes", f"models.{model_name}.formula")
     TARGETS.extend(expand(list(MODEL_TABLES.values()), name=model_name))
 
 
+def relationship_sources(wildcards):
+    """Models share the matrix's files, unless the cohort is too large for a matrix."""
+    found, model = {"pedigree": settings["models"][wildcards.name].get("pedigree", [])}, MODELS[wildcards.name]
+    if model.parsed.needs_genotypes:
+        found |= {"cohort": COHORT, "calls": STORED_GENOTYPES, "markers": genotypes.get("grm_markers", [])}
+        with open(checkpoints.genotype_qc.get().output.samples, "rb") as samples:
+            if sum(1 for _ in samples) <= MOST_DENSE_RECORDS + 1 and model.solver != "iterative":
+                found["grm"] = GRM
+    return found
+
+
+def model_megabytes(wildcards, input, attempt):
+    """Genotypes are streamed, so they do not count. Each genomic term adds two matrices to an exact fit."""
+    held = sum(Path(each).stat().st_size for each in input if each not in input.get("calls", []))
+    return (4000 + (24 + 8 * len(MODELS[wildcards.name].parsed.related)) * held // 10**6) << (attempt - 1)
+
+
 rule fit_model:
     input:
-        unpack(lambda wildcards: {"grm": GRM, "cohort": COHORT} if MODEL_IS_GENOMIC[wildcards.name] else {}),
+        unpack(relationship_sources),
         phenotypes=phenotype_files,
     output:
         **MODEL_TABLES,
@@ -34,14 +47,14 @@ rule fit_model:
         DEVICE_ENV
     threads: 8
     resources:
-        mem_mb=growing(2000, per_input_mb=24),
+        mem_mb=model_megabytes,
         runtime=growing(20, per_input_mb=0.1),
         gpu=GPUS,
         device=DEVICE,
     params:
-        model=lambda wildcards: settings["models"][wildcards.name],
+        model=lambda wildcards: settings["models"][wildcards.name] | {"seed": settings["seed"]},
         phenotypes=settings.get("phenotypes"),
-        grm=lambda wildcards: GRM_PREFIX if MODEL_IS_GENOMIC[wildcards.name] else None,
+        kind=lambda wildcards: MODELS[wildcards.name].parsed.needs_genotypes and genotypes["grm"],
         code=code_digest("warploci.mixed.stage"),
     script:
         "../scripts/fit_model.py"

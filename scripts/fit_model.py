@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from warploci.jobs import job_log
 from warploci.mixed.stage import run_model
 
@@ -5,9 +7,11 @@ with job_log(snakemake.log[0]):
     run_model(
         snakemake.params.model,
         snakemake.params.phenotypes,
-        dict(snakemake.output.items()),
-        grm=snakemake.params.grm,
+        Path(snakemake.output[0]).parent,
+        grm=snakemake.input.get("grm", [""])[0].removesuffix(".grm.bin"),
         cohort=snakemake.input.get("cohort"),
+        markers=snakemake.input.get("markers"),
+        kind=snakemake.params.kind,
         device=snakemake.resources.device,
         threads=snakemake.threads,
     )

@@ -21,7 +21,7 @@ _EXPORTS = {
     "genotypes.pruning": ["prune_by_ld"],
     "genotypes.qc": ["quality_control"],
     "genotypes.relationship": ["relationship_matrix"],
-    "mixed.components": ["variance_components"],
+    "mixed.api": ["variance_components"],
     "phylo.analysis": ["infer_tree"],
     "phylo.likelihood": ["tree_log_likelihood"],
     "phylo.outputs": ["write_posterior"],

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from references import assert_printed_digits, positioned_mice
+from warploci.device.select import Device
 from warploci.formats.grm import read_grm
 
 pytestmark = pytest.mark.workflow
@@ -48,7 +49,7 @@ def test_kinship(results, plink):
 
 
 def test_relationship_matrix(results, plink):
-    _, matrix = read_grm(results / "grm")
+    matrix = read_grm(results / "grm", 1940, Device())
     assert_printed_digits(matrix[:100, :100], plink("plink2_rel_100x100.tsv.gz", header=None))
 
 

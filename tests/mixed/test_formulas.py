@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from pandas.testing import assert_frame_equal
 
 from warploci.errors import InputError
-from warploci.mixed.components import variance_components
+from warploci.mixed.api import variance_components
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ def test_subsets_pick_the_right_records(trial, subset, query):
         ("loc + * age", None, "do not fit together"),
         ("(1|genn)", None, "Did you mean 'gen'"),
         ("lg(age)", None, "Did you mean 'log'"),
-        ("(1|genomic:loc)", None, "on its own"),
+        ("(1|genomic/loc)", None, "on its own"),
         ("(1|genomic)", None, "need each other"),
         ("log(rep - 1)", None, "infinite or undefined"),
         ("log(loc)", None, "is not a finite number"),

@@ -26,7 +26,8 @@ def config(tmp_path):
         ({"formula": "1 + (rep|gen)"}, "models.trial.formula: the term '(rep|gen)'"),
         ({"formula": "(1|genomic)"}, "needs a `genotypes` section"),
         ({"subset": "rep = 1"}, "models.trial.subset: 'rep = 1' cannot be read"),
-        ({"method": "minque"}, "'minque' is not a choice"),
+        ({"method": "ml"}, "'ml' is not a choice"),
+        ({"design": {"model": "AD", "female": "gen"}}, "models.trial.design: the AD design lacks 'male'"),
     ],
 )
 def test_a_bad_model_stops_the_plan(model, message, config, snakemake, tmp_path):
@@ -39,7 +40,7 @@ def test_a_changed_model_is_refitted_and_a_failed_one_leaves_no_tables(config, s
     headers = {path.stem: path.read_text().partition("\n")[0].split("\t") for path in folder.iterdir()}
     assert headers["components"][:5] == ["trait", "component", "variance", "standard_error", "proportion"]
     assert headers["fixed"][:4] == ["trait", "term", "estimate", "standard_error"]
-    assert headers["random"] == ["trait", "component", "level", "estimate", "standard_error"]
+    assert headers["random"][:5] == ["trait", "component", "level", "estimate", "standard_error"]
 
     printed = snakemake(tmp_path, config(subset="rep == 1"), succeeds=False)
     assert (

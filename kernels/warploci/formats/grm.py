@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from warploci.device.select import Device
 from warploci.errors import InputError
 from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.text import open_text
+
+_ROWS_AT_ONCE = 256
 
 
 def _write_counts(path: Path, samples: int, markers: int) -> None:
@@ -51,15 +55,24 @@ def write_grm(prefix: StrPath, samples: Sequence[str] | NDArray, matrix: NDArray
         write(matrix)
 
 
-def read_grm(prefix: StrPath) -> tuple[NDArray[np.object_], NDArray[np.float64]]:
-    """The sample IDs and the full symmetric matrix."""
+def read_grm_samples(prefix: StrPath) -> NDArray[np.object_]:
     with open_text(f"{prefix}.grm.id") as file:
-        samples = np.array([line.rstrip("\n").split("\t")[-1] for line in file if line.strip()], object)
-    size, path = len(samples), Path(f"{prefix}.grm.bin")
+        return np.array([line.rstrip("\n").split("\t")[-1] for line in file if line.strip()], object)
+
+
+def read_grm(prefix: StrPath, size: int, device: Device) -> Any:
+    """The full symmetric matrix of so many samples, in float64 on `device`."""
+    path = Path(f"{prefix}.grm.bin")
     if path.stat().st_size != 2 * size * (size + 1):
         raise InputError(path, f"does not hold a matrix of {size} samples", "Make it again with its .grm.id.")
-    matrix = np.empty((size, size))
+    matrix = device.xp.empty((size, size))
     with path.open("rb") as file:
-        for n in range(size):
-            matrix[n, : n + 1] = matrix[: n + 1, n] = np.frombuffer(file.read(4 * n + 4), "<f4")
-    return samples, matrix
+        for start in range(0, size, _ROWS_AT_ONCE):
+            stop = min(start + _ROWS_AT_ONCE, size)
+            rows = np.zeros((stop - start, stop), "<f4")
+            for length, row in enumerate(rows, start + 1):
+                file.readinto(row[:length].data)
+            rows[:, start:] += np.tril(rows[:, start:], -1).T
+            part = device.upload(rows)
+            matrix[start:stop, :stop], matrix[:start, start:stop] = part, part[:, :start].T
+    return matrix

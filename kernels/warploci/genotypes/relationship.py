@@ -101,8 +101,8 @@ def _add_calls(half: NDArray, block: CallBlock, room: NDArray[np.uint32]) -> Non
     for_row_tiles(add_tile, len(half), block.device)
 
 
-def _add_by_tables(half: NDArray, block: CallBlock, weights: NDArray) -> None:
-    values = np.nan_to_num(CODE_DOSAGES - block.mean[:, None]) * np.sqrt(weights)[:, None]
+def _add_by_tables(half: NDArray, block: CallBlock, values: NDArray) -> None:
+    """`values` are those of each marker's four codes."""
     tables = PatternTables(block.packed, values, block.samples)
     for compute, count, step in (
         (tables.number, tables.sets, 16),
@@ -132,8 +132,7 @@ def _add_missing(half: NDArray, block: CallBlock) -> None:
         pass
 
 
-def _add_floats(half: Any, block: Block, weights: Any) -> None:
-    scaled = block.dense() * (weights**0.5)[:, None]
+def _add_floats(half: Any, block: Block, scaled: Any) -> None:
     for_row_tiles(
         lambda rows: _add_lower(half, rows, scaled[:, rows].T @ scaled[:, : rows.stop], 1.0),
         block.samples,
@@ -153,12 +152,13 @@ class _HalfSum:
             if not isinstance(block, CallBlock) or (
                 device.is_gpu and (block.missing_total or not round_weights)
             ):
-                _add_floats(self.half, block, weights)
+                _add_floats(self.half, block, block.dense() * (weights**0.5)[:, None])
             elif device.is_gpu:
                 for term in integer_terms(download(weights)):
                     _add_term_on_card(self.half, block, term)
             elif scaled or block.missing_total > _MOST_MISSING * len(block) * block.samples:
-                _add_by_tables(self.half, block, weights)
+                values = np.nan_to_num(CODE_DOSAGES - block.mean[:, None]) * np.sqrt(weights)[:, None]
+                _add_by_tables(self.half, block, values)
             else:
                 if not room.size:  # once, as fresh memory is slow
                     room = aligned_zeros(padded_depth(len(block)) * block.packed.shape[1], np.uint32)
@@ -187,6 +187,27 @@ def relationship_sum(genotypes: Genotypes, scaled: bool, device: Device, round_w
 
     for_row_tiles(finish, len(summed.half), device)
     return summed.half
+
+
+def dominance_sum(genotypes: Genotypes, device: Device) -> Any:
+    """The same for the part of each marker's heterozygosity that its dosage does not explain.
+
+    In Hardy-Weinberg proportions that is -2p^2, 2pq and -2q^2: Vitezica et al. (2013), Genetics 195:1223.
+    """
+    xp, half = device.xp, device.xp.zeros((genotypes.shape[1],) * 2)
+    for stored in marker_batches(genotypes, device, "Dominance matrix"):
+        block = stored.hard_calls()
+        ones, mean = block.counts[:, 1:2], block.mean[:, None]
+        dosages = device.upload(CODE_DOSAGES, np.float64)
+        slope = ones * (1 - mean) / xp.maximum(block.sum_of_squares[:, None], 1e-30)
+        values = (dosages == 1) - ones / xp.maximum(block.called[:, None], 1) - slope * (dosages - mean)
+        values = xp.where(xp.isnan(values), 0.0, values)
+        if device.is_gpu:
+            codes = 3 - block.decode(Coding(2, 1, 3))[:, : block.samples]
+            _add_floats(half, block, xp.take_along_axis(values, codes.astype(np.int32), 1))
+        else:
+            _add_by_tables(half, block, values)
+    return half + half.T
 
 
 @contextmanager

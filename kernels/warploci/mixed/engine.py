@@ -1,8 +1,7 @@
-"""The one engine: checks a design's matrices, picks the form that suits their shape, and fits traits."""
+"""The one engine: checks a design's matrices, and picks the form that suits their shape."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +9,17 @@ from scipy import sparse
 
 from warploci.device.select import Device
 from warploci.errors import some
-from warploci.mixed.equations import Equations, Layout
 from warploci.mixed.errors import ModelError
 from warploci.mixed.fixed import FixedBasis
-from warploci.mixed.model import RESIDUAL, Component, Form, record_weights
-from warploci.mixed.record_space import RecordSpace
-from warploci.mixed.reml import maximise
+from warploci.mixed.forms.base import Form
+from warploci.mixed.forms.elimination import Elimination
+from warploci.mixed.forms.equations import Equations
+from warploci.mixed.forms.layout import Layout, is_dense
+from warploci.mixed.forms.record_space import RecordSpace
+from warploci.mixed.reml import Optimum, maximise
+from warploci.mixed.settings import MOST_DENSE_RECORDS
 from warploci.mixed.start import lone_start
+from warploci.mixed.structure import Structure, all_dots
 
 logger = logging.getLogger(__name__)
 
@@ -26,125 +29,126 @@ _CONFOUNDED = 1e-6
 _RELATED_LEVEL_COST = 1.7
 _WORTH_A_START = 1000  # records
 _FLOPS, _FACTORINGS = 4e10, 8
+# Beyond these, `auto` iterates.
+_MOST_DENSE_EQUATIONS, _MOST_PEDIGREE_EFFECTS = 8000, 300_000
 
 
-@dataclass(frozen=True)
-class Fit:
-    """One trait's results, in its own units. Aliased fixed effects and zero variances' errors are NaN."""
+def _unobserved(basis: FixedBasis, structure: Structure) -> NDArray[np.bool_]:
+    """The matrices Vi must stay linearly independent once the fixed effects are projected out.
 
-    variances: NDArray[np.float64]  # the residual's last
-    variance_errors: NDArray[np.float64]
-    proportions: NDArray[np.float64]
-    proportion_errors: NDArray[np.float64]
-    fixed: NDArray[np.float64]
-    fixed_errors: NDArray[np.float64]
-    random: list[NDArray[np.float64]]
-    random_errors: list[NDArray[np.float64]]
-    criterion: float
-    steps: int
-
-
-def _check_identifiable(basis: FixedBasis, components: Sequence[Component]) -> None:
-    """The components' matrices must stay linearly independent once the fixed effects are projected out.
-
-    Their images of a few random vectors are independent just when they are, and cost no more than a product.
+    Their products with a few random vectors are independent just when they are. Returns the covariances of
+    two traits that no records tell anything about.
     """
-    probes = np.random.default_rng(0).standard_normal((basis.matrix.shape[0], 4))
-    contrasts, images = basis.regress(probes)[1], []
-    for component in components:
-        images.append(basis.regress(component.times(contrasts))[1].ravel())
-        if np.linalg.norm(images[-1]) <= _CONFOUNDED**2 * np.linalg.norm(component.times(probes)):
-            problem = f"the fixed effects absorb the component {component.name!r}"
-            raise ModelError(problem, "Drop it, or the fixed term that has the same levels.")
-    unit = np.column_stack([image / np.linalg.norm(image) for image in (*images, contrasts.ravel())])
-    _, sizes, combinations = np.linalg.svd(unit, full_matrices=False)
+    count = 3 + max(int(np.sqrt(2 * len(structure))), *map(len, structure.every))
+    probes = np.random.default_rng(0).standard_normal((structure.records, 2 * count + 1))
+    probes[:, 1:] = basis.regress(probes[:, 1:])[1]
+    products = structure.products(
+        probes[:, : count + 1], probes[:, np.r_[0, count + 1 : 2 * count + 1]], all_dots
+    )
+    sketches, wholes = products[:, 1:, 1:].reshape(len(structure), -1), np.abs(products[:, 0, 0])
+    lengths = np.linalg.norm(sketches, axis=1)
+    traits = np.array([each.trait for each in structure.members])
+    empty = lengths <= _CONFOUNDED**2 * wholes
+    if (absorbed := empty & (traits[structure.first] == traits[structure.second])).any():
+        name = structure.names[absorbed][0]
+        if not wholes[absorbed][0]:
+            raise ModelError(f"these records say nothing about the component {name!r}", "Drop it.")
+        problem = f"the fixed effects absorb the component {name!r}"
+        raise ModelError(problem, "Drop it, or the fixed term that has the same levels.")
+    _, sizes, combinations = np.linalg.svd((sketches[~empty] / lengths[~empty, None]).T, full_matrices=False)
     tied = np.abs(combinations[sizes < _CONFOUNDED]).max(axis=0, initial=0) > np.sqrt(_CONFOUNDED)
     if tied.any():
-        names = np.array([*(each.name for each in components), RESIDUAL])[tied]
+        names = some(dict.fromkeys(structure.names[~empty][tied]), 20)
         remedy = "Drop one of them. A term with one record for each level is the residual."
-        raise ModelError(f"these records cannot tell the components {some(names, 20)} apart", remedy)
+        raise ModelError(f"these records cannot tell the components {names} apart", remedy)
+    return empty
 
 
 class Model:
     """The matrices of a design, ready for any trait that is measured on its records.
 
-    `layout` is None where the dense record-space form is the cheaper one.
+    `solver` is "exact", "iterative" or "auto". Parameters that are `unobserved` have no estimate.
     """
 
-    def __init__(self, fixed: sparse.csc_array, components: Sequence[Component]) -> None:
-        self.basis, self.components = FixedBasis(fixed), components
+    def __init__(
+        self, fixed: sparse.csc_array, structure: Structure, solver: str = "auto", seed: int = 1
+    ) -> None:
+        self.basis, self.structure, self._solver, self._seed = FixedBasis(fixed), structure, solver, seed
         self.records, rank = self.basis.matrix.shape
-        if self.records - rank <= len(components):
+        if self.records - rank < len(structure):
             problem = (
-                f"{self.records} records are too few for {rank} fixed effects"
-                f" and {len(components) + 1} variances"
+                f"{self.records} records are too few for {rank} fixed effects and {len(structure)} variances"
             )
             raise ModelError(problem, "Use more records or fewer terms.")
-        _check_identifiable(self.basis, components)
-        related = sum(len(each.recorded()) for each in components if each.relationship is not None)
-        self.layout: Layout | None = None
-        self._dense_size = float(self.records)
+        self._is_genomic = any(map(is_dense, structure.terms))
+        self._is_streamed = any(
+            each.relationship and not each.relationship.block for each in structure.random
+        )
+
+    @cached_property
+    def unobserved(self) -> NDArray[np.bool_]:
+        """Raises `ModelError` unless the records identify the rest."""
+        return _unobserved(self.basis, self.structure)
+
+    @cached_property
+    def _exact(self) -> tuple[tuple[Layout, Elimination] | None, float]:
+        """The equations, or None if the record space is cheaper; and the size of the dense matrices."""
+        structure = self.structure
+        animals = sum(
+            len(each.levels) for each in structure.random if each.relationship and each.relationship.inverse
+        )
+        if (
+            self._is_streamed
+            or self._solver == "iterative"
+            or (self._solver == "auto" and animals > _MOST_PEDIGREE_EFFECTS)
+        ):
+            return None, np.inf
+        related = sum(
+            len(term) * np.any([each.recorded() for each in term], axis=0).sum()
+            for term in structure.terms
+            if is_dense(term)
+        )
         if _RELATED_LEVEL_COST * related < self.records:
-            layout = Layout(self.basis.matrix, components)
-            size = layout.plan.tail + (_RELATED_LEVEL_COST - 1) * related
+            layout = Layout(self.basis.matrix, structure)
+            plan = layout.complete_plan()
+            size = plan.tail + (_RELATED_LEVEL_COST - 1) * related
             if size < self.records or not related:
-                self.layout, self._dense_size = layout, size
+                return (layout, plan), size
+        return None, float(self.records)
 
     @property
     def cpu_seconds(self) -> float:
         """Roughly how long one core takes over one trait's dense algebra."""
-        return _FACTORINGS * self._dense_size**3 / _FLOPS
+        return _FACTORINGS * self._exact[1] ** 3 / _FLOPS if np.isfinite(self._exact[1]) else 0
 
     def form(self, device: Device) -> Form:
         """The model's matrices on `device`."""
-        matrices = 7 if self.layout else 4 + 2 * len(self.components)
-        needed, free = 8 * matrices * self._dense_size**2, device.free_bytes()
-        if needed > free:
-            problem = (
-                f"the fit needs {needed / 1e9:.1f} GB, and the {device.name} has {free / 1e9:.1f} GB free"
-            )
-            raise ModelError(problem, "Use a machine with more memory, or fewer records with `subset`.")
-        if self.layout is None:
+        (equations, size), structure = self._exact, self.structure
+        traits = 1 + structure.members[-1].trait
+        blocks = (structure.first < len(structure.random)).sum() / traits**2
+        needed = 8 * ((7 if self._is_genomic else 4) if equations else 4 + 2 * blocks) * size**2
+        most = MOST_DENSE_RECORDS if self._is_genomic else _MOST_DENSE_EQUATIONS
+        fits, is_forced = needed <= device.free_bytes(), self._solver == "exact"
+        if is_forced and not fits:
+            problem = f"the fit needs {needed / 1e9:.1f} GB, and has {device.free_bytes() / 1e9:.1f} GB free"
+            raise ModelError(problem, "Use a machine with more memory, or `solver: auto`.")
+        if not fits or (size > most and not is_forced and structure.terms):
+            from warploci.mixed.forms.iterative import EquationIteration, RecordIteration
+
+            logger.info("The model of %d records is solved by iteration", self.records)
+            if self._is_genomic or not structure.terms:
+                return RecordIteration(self.basis, structure, self._seed)
+            return EquationIteration(self.basis, structure, self._seed, Device(device.threads))
+        if equations is None:
             logger.debug("Factoring the covariance of %d records", self.records)
-            return RecordSpace(self.basis.matrix, self.components, device)
-        logger.debug("Solving %d sparse and %d dense equations", self.layout.plan.head, self.layout.plan.tail)
-        return Equations(self.layout, device)
+            return RecordSpace(self.basis.matrix, structure, device)
+        logger.debug("Solving %d sparse and %d dense equations", equations[1].head, equations[1].tail)
+        return Equations(*equations, device)
 
-    def fit(self, form: Form, response: NDArray, start: NDArray | None = None) -> Fit:
-        """Fit one trait by REML. `start` gives the variances' relative sizes."""
-        ordinary, residuals = self.basis.regress(response)
-        unit = np.linalg.norm(residuals) / np.sqrt(form.degrees_of_freedom)
-        if unit <= 1e-13 * np.abs(response).max():
-            problem = "the trait does not vary once the fixed effects are fitted"
-            raise ModelError(problem, "Check that it is not constant or a copy of a covariate.")
+    def maximise(self, form: Form, residuals: NDArray, start: NDArray | None = None) -> Optimum:
+        """REML for one trait's least-squares residuals, of variance near 1."""
         # A GPU factors faster than the host could find this start.
-        slow = isinstance(form, RecordSpace) and not form.device.is_gpu and self.records >= _WORTH_A_START
-        if start is None and slow and len(self.components) == 1:
-            start = lone_start(self.basis, self.components[0], residuals)
-        optimum = maximise(form, residuals / unit, start)
-        effects, spread = optimum.factored.effects(residuals / unit), unit * np.sqrt(optimum.scale)
-
-        weights = record_weights(self.components)
-        total = weights @ optimum.variances
-        proportions, positive = weights * optimum.variances / total, optimum.variances > 0
-        slopes = (np.eye(len(weights)) - proportions[:, None]) * weights / total  # the delta method
-        proportion_variances = ((slopes @ np.nan_to_num(optimum.covariance)) * slopes).sum(axis=1)
-
-        to_columns, aliased = self.basis.to_columns, self.basis.aliased
-        fixed_variances = to_columns.multiply(to_columns @ effects.fixed_covariance).sum(axis=1)
-        scales = positive[:-1].astype(float)
-        return Fit(
-            variances=unit**2 * optimum.variances,
-            variance_errors=unit**2 * np.sqrt(optimum.covariance.diagonal()),
-            proportions=proportions,
-            proportion_errors=np.where(positive, np.sqrt(proportion_variances), np.nan),
-            fixed=np.where(aliased, np.nan, to_columns @ (ordinary + unit * effects.fixed)),
-            fixed_errors=np.where(aliased, np.nan, spread * np.sqrt(fixed_variances)),
-            random=[unit * on * each + 0.0 for on, each in zip(scales, effects.random, strict=True)],
-            random_errors=[
-                spread * on * np.sqrt(np.maximum(each, 0))
-                for on, each in zip(scales, effects.error_variances, strict=True)
-            ],
-            criterion=optimum.criterion + 2 * form.degrees_of_freedom * np.log(unit) + self.basis.log_scale,
-            steps=optimum.steps,
-        )
+        slow = form.probes or (isinstance(form, RecordSpace) and not form.device.is_gpu)
+        if start is None and slow and self.records >= _WORTH_A_START and len(self.structure) == 2:
+            start = lone_start(self.basis, self.structure, residuals) if self.structure.terms else None
+        return maximise(form, residuals, start)

@@ -7,7 +7,7 @@ from warploci.errors import InputError
 
 
 class ModelError(Exception):
-    """A problem and its remedy."""
+    """A problem and its remedy, and perhaps the setting that it is about."""
 
 
 @contextmanager
@@ -16,5 +16,5 @@ def blame(source: object, place: str | None) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        problem, remedy = error.args
-        raise InputError(source, problem, remedy, place) from None
+        problem, remedy, *setting = error.args
+        raise InputError(source, problem, remedy, ".".join(filter(None, [place, *setting])) or None) from None

@@ -10,7 +10,15 @@ from warploci.errors import suggest
 from warploci.mixed.errors import ModelError
 from warploci.mixed.expressions import FUNCTIONS, Expression, Token, parse_expression, tokenize
 
-GENOMIC = "genomic"
+GENOMIC, DOMINANCE, EPISTASIS = GENOMIC_TERMS = "genomic", "genomic_dominance", "genomic_epistasis"
+# Without a pedigree, these are column names like any other.
+PEDIGREE, SINGLE_STEP, MATERNAL, MATERNAL_ENVIRONMENT, SEX_LINKED = PEDIGREE_TERMS = (
+    "pedigree",
+    "single_step",
+    "maternal",
+    "maternal_environment",
+    "sex_linked",
+)
 _FACTOR_FUNCTIONS = ("C", "factor", "as.factor")
 _OPERATORS = ("+", "-", "*", "/", ":", "^", "**", "(", ")")
 _EXAMPLE = "Write it like '0 + env + log(age) + (1|gen) + (1|gen:loc)'."
@@ -28,12 +36,24 @@ class Variable:
 
 @dataclass
 class Formula:
-    """`fixed` and each of `groups` are in formulaic's syntax, over the keys of `variables`."""
+    """`fixed` and each of `groups` are in formulaic's syntax, over the keys of `variables`.
 
+    `related` lists the terms with relationships, each with the keys of the factors that it is crossed with.
+    """
+
+    keywords: tuple[str, ...] = GENOMIC_TERMS
     fixed: str = ""
     groups: list[str] = field(default_factory=list)
-    genomic: bool = False
+    related: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
     variables: dict[str, Variable] = field(default_factory=dict)
+
+    @property
+    def needs_genotypes(self) -> bool:
+        return any(name in (*GENOMIC_TERMS, SINGLE_STEP) for name, _ in self.related)
+
+    @property
+    def needs_pedigree(self) -> bool:
+        return any(name in PEDIGREE_TERMS for name, _ in self.related)
 
     def placeholder(self, variable: Variable) -> str:
         known = {each: key for key, each in self.variables.items()}
@@ -74,12 +94,26 @@ def _add_random(formula: Formula, tokens: list[Token], text: str) -> None:
     label, group = text[tokens[0].start : tokens[-1].end].strip(), tokens[3:-1]
     if tokens[1].text != "1" or not _is(tokens[2], "|") or not group:
         raise ModelError(f"the term {label!r} is not a random intercept", "Write it like '(1|gen)'.")
-    if not any(token.text == GENOMIC for token in group):
+    keywords = [token.text for token in group if token.text in formula.keywords]
+    if not keywords:
         formula.groups.append(_rewrite(formula, group, text, grouping=True))
-    elif len(group) == 1:
-        formula.genomic = True
-    else:
-        raise ModelError(f"{label!r} crosses or nests {GENOMIC!r}", f"Write '(1|{GENOMIC})' on its own.")
+        return
+    names = group[::2]
+    if (
+        len(keywords) > 1
+        or len(group) % 2 == 0
+        or any(each.kind != "name" for each in names)
+        or not all(_is(each, ":") for each in group[1::2])
+    ):
+        remedy = f"Write '(1|{keywords[0]})' on its own, or crossed with columns: '(1|{keywords[0]}:env)'."
+        raise ModelError(f"the term {label!r} cannot be read", remedy)
+    keys = tuple(
+        formula.placeholder(Variable(each.text, each.text, True))
+        for each in names
+        if each.text != keywords[0]
+    )
+    if (keywords[0], keys) not in formula.related:
+        formula.related.append((keywords[0], keys))
 
 
 def _rewrite(formula: Formula, tokens: list[Token], text: str, grouping: bool = False) -> str:
@@ -120,8 +154,8 @@ def _rewrite(formula: Formula, tokens: list[Token], text: str, grouping: bool = 
     return " ".join(words)
 
 
-def parse_formula(text: str) -> Formula:
+def parse_formula(text: str, has_pedigree: bool = False) -> Formula:
     """Read a formula such as "0 + env + (1|gen) + (1|genomic)"."""
-    formula = Formula()
+    formula = Formula(GENOMIC_TERMS + PEDIGREE_TERMS * has_pedigree)
     formula.fixed = _rewrite(formula, tokenize(text), text).removeprefix("+") or "1"
     return formula

@@ -17,8 +17,8 @@ from scipy import sparse
 from warploci.device.cholesky import Cholesky
 from warploci.device.select import Device, download
 from warploci.errors import InputError
-from warploci.mixed.reml import bounded_step
-from warploci.scan.krylov import Product
+from warploci.mixed.krylov import Product
+from warploci.mixed.steps import bounded_step
 from warploci.scan.records import TraitGroup
 
 logger = logging.getLogger(__name__)

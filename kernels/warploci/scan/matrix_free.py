@@ -18,7 +18,7 @@ from warploci.device.select import download
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, Columns, read_block
 from warploci.genotypes.streamed import StreamedRelationship
-from warploci.scan.krylov import Lanczos, conjugate_gradients, power_times
+from warploci.mixed.krylov import Lanczos, conjugate_gradients, power_times
 from warploci.scan.least_squares import ALIASED, Sums
 from warploci.scan.linear import LinearModel
 from warploci.scan.relatedness import NO_FOLD

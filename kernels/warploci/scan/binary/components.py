@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from warploci.device.select import Device, download
 from warploci.genotypes.streamed import StreamedRelationship
+from warploci.mixed.krylov import conjugate_gradients
 from warploci.scan.covariance import Components, Covariance, Inverse
-from warploci.scan.krylov import conjugate_gradients
 from warploci.scan.records import TraitGroup
 from warploci.scan.settings import ScanSettings
 

@@ -17,7 +17,7 @@ from warploci.device.select import Device
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.streamed import StreamedRelationship
-from warploci.mixed.reml import bounded_step
+from warploci.mixed.steps import bounded_step
 from warploci.scan.binary.components import StreamedComponents, WorkingComponents
 from warploci.scan.covariance import reml_terms
 from warploci.scan.linear import orthonormal

@@ -18,26 +18,41 @@ _MOST_STEPS = 500
 
 
 def _dots(left: Any, right: Any) -> Any:
-    return (left * right).sum(axis=0)
+    return np.einsum("ij,ij->j", left, right) if isinstance(left, np.ndarray) else (left * right).sum(axis=0)
 
 
-def conjugate_gradients(times: Product, right: Any, device: Device) -> Any:
-    """The solutions of A x = `right`, column by column, for a positive definite A."""
-    xp = device.xp
-    solution, residual, direction = xp.zeros_like(right), right.copy(), right.copy()
-    size = _dots(residual, residual)
-    goal = TOLERANCE**2 * size
+def conjugate_gradients(
+    times: Product,
+    right: Any,
+    device: Device,
+    precondition: Product | None = None,
+    start: Any = None,
+    tolerance: float = TOLERANCE,
+) -> Any:
+    """The solutions of A x = `right`, column by column, for a positive definite A.
+
+    The multiple of `start` that is nearest to them is the first guess.
+    """
+    xp, goal = device.xp, tolerance**2 * _dots(right, right)
+    solution, residual = xp.zeros_like(right), right.copy()
+    if start is not None:
+        image = times(start)
+        length = _dots(start, right) / xp.maximum(_dots(start, image), 1e-300)
+        solution, residual = length * start, right - length * image
+    direction, size = xp.zeros_like(right), 1.0
     for step in range(_MOST_STEPS):
-        moving = size > goal
+        moving = _dots(residual, residual) > goal
         if not moving.any():
             logger.debug("Conjugate gradients took %d steps for %d columns", step, right.shape[1])
             return solution
+        guess = residual if precondition is None else precondition(residual)
+        size, previous = _dots(residual, guess), size
+        direction *= size / xp.maximum(previous, 1e-300)
+        direction += guess
         image = times(direction)
         length = moving * size / xp.maximum(_dots(direction, image), 1e-300)
         solution += length * direction
         residual -= length * image
-        size, previous = _dots(residual, residual), size
-        direction = residual + size / xp.maximum(previous, 1e-300) * direction
     raise WarplociError(
         "The mixed model did not converge. Add principal components (`pcs`), or set `mixed_model: exact`."
     )

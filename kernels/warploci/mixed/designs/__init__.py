@@ -1,0 +1,1 @@
+"""Designs, which turn records into coefficient matrices for the engine."""
