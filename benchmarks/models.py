@@ -1,6 +1,6 @@
-"""Variance components from file to file, beside lme4 and GEMMA where they are installed.
+"""Mixed models from file to file, beside lme4 and GEMMA where they are installed.
 
-    python benchmarks/models.py [--plots 100000] [--samples 5000] [--device cpu] [--threads 1]
+    python benchmarks/models.py [CASE[:SIZE[:MARKERS]] ...] [--device cpu] [--threads 1]
 
 Each program is a fresh process that reads its input, fits, and writes variances, BLUEs and (but for GEMMA)
 BLUPs with their standard errors. Start-up counts. warploci's kernels are compiled beforehand.
@@ -8,29 +8,34 @@ BLUPs with their standard errors. Start-up counts. warploci's kernels are compil
 
 import argparse
 import contextlib
+import json
 import os
 import re
-import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from warploci.formats.cohort import save_cohort
 from warploci.formats.grm import write_grm
+from warploci.formats.plink import read_plink, write_plink
+from warploci.formats.results import write_table
+from warploci.simulate.cohort import polygenic_values, simulate_unrelated
+from warploci.simulate.herds import simulate_herds
 
 WARPLOCI = """
-import sys
+import json, sys
+from warploci.jobs import job_log
 from warploci.mixed.stage import run_model
-table, formula, grm, device, threads = sys.argv[1:]
-outputs = {name: f"{name}.tsv" for name in ("components", "fixed", "random")}
-model = {"traits": ["y"], "formula": formula}
-phenotypes = {"path": table, "missing": ["NA"]}
-run_model(model, phenotypes, outputs, grm=grm or None, device=device, threads=int(threads))
+model, options = map(json.loads, sys.argv[1:])
+with job_log("job.log"):
+    run_model(model, {"path": "records.tsv", "missing": ["NA"]}, ".", **options)
 """
 # Without lme4's check of the derivatives, which is its fastest setting.
 LME4 = """
@@ -57,7 +62,7 @@ def write_trial(plots, rng):
         levels = trial.groupby(term.split(":")).ngroup()
         y += rng.standard_normal(levels.max() + 1)[levels]
     labelled = trial.apply(lambda column: column.name + column.astype(str))
-    labelled.assign(y=y.round(3)).to_csv("trial.tsv", sep="\t", index=False)
+    labelled.assign(y=y.round(3)).to_csv("records.tsv", sep="\t", index=False)
 
 
 def write_cohort(samples, rng, markers=10_000):
@@ -73,30 +78,54 @@ def write_cohort(samples, rng, markers=10_000):
     matrix, genetic = calls @ calls.T / markers, calls @ rng.standard_normal(markers, np.float32)
     y = (0.3**0.5 * genetic / genetic.std() + rng.normal(0, 0.7**0.5, samples)).round(4)
     ids = [f"s{n}" for n in range(samples)]
-    pd.DataFrame({"id": ids, "y": y}).to_csv("cohort.tsv", sep="\t", index=False)
+    pd.DataFrame({"id": ids, "y": y}).to_csv("records.tsv", sep="\t", index=False)
     write_grm("cohort", ids, matrix, markers)
     if shutil.which("gemma"):
         np.savetxt("y.txt", y)
         np.savetxt("matrix.txt", matrix, "%.7g", "\t")
 
 
+def write_genotyped(samples, markers, rng):
+    """Unrelated samples in two environments, with a heritability of 0.3."""
+    write_plink("cohort.bed", simulate_unrelated(samples, markers))
+    save_cohort("cohort.parquet", genotypes := read_plink("cohort.bed"))
+    genetic = polygenic_values(
+        genotypes.subset(markers=slice(0, None, max(1, markers // 500))).dosages(), 1, rng
+    )
+    y = 0.3**0.5 * genetic[:, 0] + rng.normal(0, 0.7**0.5, samples)
+    write_table("records.tsv", {"id": genotypes.samples, "env": np.arange(samples) % 2, "y": y})
+
+
+def write_diallel(parents, rng, traits=1000):
+    """Parents, and half of their crosses as F1 and F2, in three blocks of two environments."""
+    entries = [(n, n, 0) for n in range(parents)]
+    entries += [(*pair, each) for pair in list(combinations(range(parents), 2))[::2] for each in (1, 2)]
+    plots = pd.DataFrame(
+        [(*entry, env, block) for entry in entries for env in range(2) for block in range(3)],
+        columns=["female", "male", "generation", "env", "block"],
+    )
+    values = rng.normal(size=(parents, traits))[plots[["female", "male"]]].sum(axis=1)
+    values = pd.DataFrame((values + rng.normal(size=values.shape)).round(3)).add_prefix("y")
+    write_table("records.tsv", plots.join(values))
+    return list(values)
+
+
 def measure(name, command, read_variances, threads):
     """Run a command and print its times and variances. Returns the CPU seconds."""
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": str(threads)}
-    subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
-    wall, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    variances = " ".join(f"{variance:.5g}" for variance in sorted(read_variances()))
-    print(f"  {name:9}{seconds:8.2f} s CPU{wall:8.2f} s wall   variances {variances}", flush=True)
+    environment, started = os.environ | {"OPENBLAS_NUM_THREADS": str(threads)}, time.perf_counter()
+    with Path("log").open("w") as log:
+        _, status, usage = os.wait4(subprocess.Popen(command, env=environment, stdout=log, stderr=log).pid, 0)
+    if status:
+        raise SystemExit(Path("log").read_text())
+    wall, seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    if name:
+        variances = " ".join(f"{variance:.5g}" for variance in sorted(list(read_variances())[:9]))
+        print(f"  {name:9}{seconds:7.2f} s CPU{wall:7.2f} s wall{usage.ru_maxrss / 1e6:6.2f} GB  {variances}")
     return seconds
 
 
-def compare(title, ours, peer, command, read_variances, threads):
-    print(title, flush=True)
-    seconds = measure("warploci", ours, lambda: pd.read_csv("components.tsv", sep="\t").variance, threads)
-    if shutil.which(command[0]):
-        print(f"  {measure(peer, command, read_variances, threads) / seconds:.1f}x {peer}, in CPU time")
+def our_variances():
+    return pd.read_table("components.tsv").variance
 
 
 def lme4_variances():
@@ -107,29 +136,75 @@ def gemma_variances():
     return map(float, re.findall(r"## v[ge] estimate.*= (\S+)", Path("output/result.log.txt").read_text()))
 
 
+def trial(rng, plots=100_000):
+    write_trial(plots, rng)
+    for formula in TRIAL_FORMULAS:
+        yield {"formula": formula}, {}, (["Rscript", "-e", LME4, "records.tsv", formula], lme4_variances)
+
+
+def genomic(rng, samples=5000):
+    write_cohort(samples, rng)
+    # A scan of one marker is GEMMA's fastest way to the null model.
+    gemma = ["gemma", "-silence", "-g", "one_marker.txt", "-p", "y.txt", "-k", "matrix.txt", "-lmm", "1"]
+    yield {"formula": "1 + (1|genomic)"}, {"grm": "cohort"}, (gemma, gemma_variances)
+
+
+def components(rng, samples=4000, markers=20_000):
+    """From the genotypes, so all four matrices are made too."""
+    write_genotyped(samples, markers, rng)
+    terms = "(1|genomic) + (1|genomic_dominance) + (1|genomic_epistasis) + (1|genomic:env)"
+    yield {"formula": f"env + {terms}"}, {"cohort": "cohort.parquet"}, None
+
+
+def heritability(rng, samples=10_000, markers=20_000):
+    write_genotyped(samples, markers, rng)
+    yield {"formula": "env + (1|genomic)", "solver": "iterative"}, {"cohort": "cohort.parquet"}, None
+
+
+def pedigree(rng, animals=1_000_000):
+    """Ten generations with few sires, then twenty in which every male may be one."""
+    for shape in ({}, {"generations": 20, "sire_share": 0.5}):
+        for name, table in zip(
+            ("pedigree.tsv", "records.tsv"), simulate_herds(animals, **shape), strict=True
+        ):
+            write_table(name, table)
+        yield {"formula": "C(herd) + sex + (1|pedigree)", "pedigree": "pedigree.tsv"}, {}, None
+
+
+def jackknife(rng, parents=12):
+    """One trait and then 1,000, without each entry in turn."""
+    traits = write_diallel(parents, rng)
+    design = {"model": "AD", "environment": "env"} | {
+        key: key for key in ("female", "male", "generation", "block")
+    }
+    for some in (traits[:1], traits):
+        yield {"traits": some, "design": design, "method": "minque", "jackknife": "entries"}, {}, None
+
+
+CASES = {case.__name__: case for case in (trial, genomic, components, heritability, pedigree, jackknife)}
+WARM_UP_SIZES = {"trial": 10_000, "pedigree": 10_000, "jackknife": 6}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--plots", type=int, default=100_000, help="of the trial; 0 skips it")
-    parser.add_argument("--samples", type=int, default=5000, help="of the cohort; 0 skips it")
+    parser.add_argument("cases", nargs="*", metavar="CASE[:SIZE[:MARKERS]]", help=", ".join(CASES))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
-    options, rng = parser.parse_args(), np.random.default_rng(1)
+    options = parser.parse_args()
 
-    def warploci(table, formula, grm=""):
-        return [sys.executable, "-c", WARPLOCI, table, formula, grm, options.device, str(options.threads)]
+    def ours(label, model, files):
+        given = {"traits": ["y"]} | model, files | {"device": options.device, "threads": options.threads}
+        command = [sys.executable, "-c", WARPLOCI, *map(json.dumps, given)]
+        return measure(label, command, our_variances, options.threads)
 
-    if options.plots:
-        write_trial(options.plots, rng)
-        subprocess.run(warploci("trial.tsv", TRIAL_FORMULAS[-1]), check=True)
-        for formula in TRIAL_FORMULAS:
-            title, lme4 = f"{options.plots} plots, {formula}", ["Rscript", "-e", LME4, "trial.tsv", formula]
-            compare(title, warploci("trial.tsv", formula), "lme4", lme4, lme4_variances, options.threads)
-    if options.samples:
-        write_cohort(options.samples, rng)
-        # A scan of one marker is GEMMA's fastest way to the null model.
-        gemma = ["gemma", "-silence", "-g", "one_marker.txt", "-p", "y.txt", "-k", "matrix.txt", "-lmm", "1"]
-        ours = warploci("cohort.tsv", "1 + (1|genomic)", "cohort")
-        compare(f"{options.samples} samples, genomic", ours, "GEMMA", gemma, gemma_variances, options.threads)
+    for name, *sizes in (each.split(":") for each in options.cases or CASES):
+        for model, files, _ in CASES[name](np.random.default_rng(0), WARM_UP_SIZES.get(name, 1000)):
+            ours("", model, files)
+        for model, files, peer in CASES[name](np.random.default_rng(1), *map(int, sizes)):
+            print(name, *sizes, model.get("formula", ""), flush=True)
+            seconds = ours("warploci", model, files)
+            if peer and shutil.which(program := peer[0][0]):
+                print(f"  {measure(program, *peer, options.threads) / seconds:.1f}x in CPU time", flush=True)
 
 
 if __name__ == "__main__":

@@ -177,7 +177,8 @@ def use(
     on_gpu = device == "gpu" or (
         device == "auto" and cpu_seconds / threads > _GPU_START_SECONDS and find_cards()[0]
     )
-    with _free_card() if on_gpu else nullcontext() as card, threadpool_limits(threads, "blas"):
+    spinning = min(threads, available_threads())  # more BLAS threads than cores are a hundred times slower
+    with _free_card() if on_gpu else nullcontext() as card, threadpool_limits(spinning, "blas"):
         chosen = Device(threads, card)
         logger.debug("Running on %s with %d threads", chosen.name, threads)
         yield chosen

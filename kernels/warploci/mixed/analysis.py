@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -98,7 +99,8 @@ class Problem:
         _check_names(settings.priors, structure.names, "priors")
         usual = np.where(structure.is_variance, 1.0, settings.method == "minque1")
         priors = np.array(
-            [settings.priors.get(name, each) for name, each in zip(structure.names, usual, strict=True)]
+            [settings.priors.get(name, each) for name, each in zip(structure.names, usual, strict=True)],
+            float,
         )
         priors *= self.traits[structure.first] == self.traits[structure.second]
         _check_semidefinite(structure, priors, "priors")
@@ -139,9 +141,12 @@ def given_parameters(problem: Problem, deviations: NDArray) -> NDArray[np.float6
     _check_names(given, names, "variances")
     if lacking := [name for name in names if name not in given]:
         raise ModelError(f"`variances` lacks {some(lacking)}", "Give one for each component.")
-    blocks = {name: np.atleast_2d(np.asarray(given[name], object)) for name in names}
+    blocks = {name: np.array(given[name], object, ndmin=2) for name in names}
     for name, block in blocks.items():
-        if block.shape != (count, count) or ("." not in name and (block != block.T).any()):
+        is_numeric = block.shape == (count, count) and all(isinstance(each, Real) for each in block.flat)
+        if not is_numeric or (
+            name in names[problem.matrices.structure.is_variance] and (block != block.T).any()
+        ):
             wanted = "one number" if count == 1 else f"a symmetric matrix of {count} rows and columns"
             raise ModelError(f"`variances` of {name!r} is not {wanted}", "Correct it.")
     # A covariance of two components has the first one's trait in its rows.

@@ -126,7 +126,7 @@ class Model:
         (equations, size), structure = self._exact, self.structure
         traits = 1 + structure.members[-1].trait
         blocks = (structure.first < len(structure.random)).sum() / traits**2
-        needed = 8 * ((7 if self._is_genomic else 4) if equations else 4 + 2 * blocks) * size**2
+        needed = 8 * (7 if equations else 4 + 2 * blocks) * size**2
         most = MOST_DENSE_RECORDS if self._is_genomic else _MOST_DENSE_EQUATIONS
         fits, is_forced = needed <= device.free_bytes(), self._solver == "exact"
         if is_forced and not fits:

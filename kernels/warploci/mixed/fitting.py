@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from warploci.device.select import Device, use
+from warploci.device.select import Device, available_threads, use
 from warploci.errors import some
 from warploci.mixed.analysis import Problem
 from warploci.mixed.designs.formulas import FormulaDesign, crossed
@@ -189,7 +189,11 @@ def fit_records(
     with nullcontext(device) if genomic is None else use(device, threads, cpu_seconds=seconds) as held:
         with blame(records.source, f"formula {settings.formula!r}"):
             relatives = Relatives(
-                records, settings, genomic, pedigree, held if isinstance(held, Device) else Device()
+                records,
+                settings,
+                genomic,
+                pedigree,
+                held if isinstance(held, Device) else Device(threads or available_threads()),
             )
         parts = defaultdict(list)
         for tables in _Fitter(records, settings, relatives, held, threads).tables():

@@ -73,7 +73,7 @@ class Predictor:
     def _errors(
         self, fixed: sparse.csr_array, random: Mapping[int, sparse.csr_array], covariance: NDArray
     ) -> tuple[NDArray, NDArray]:
-        """The variances, and their degrees of freedom. An error is weights on the records, less some effects."""
+        """Their variances and degrees of freedom. An error is weights on the records, less some effects."""
         structure, loads = self.model.structure, {n: rows.T.toarray() for n, rows in random.items()}
         weights = self._fixed_weights(fixed)
         if not (self._adjusted and loads):

@@ -47,6 +47,14 @@ def _finite(freedom: NDArray) -> NDArray:
     return np.where(freedom < _NORMAL, freedom, np.nan)
 
 
+def _check_distinct(complete: NDArray, traits: NDArray) -> None:
+    if len(complete) > 2 * len(traits):
+        sizes, axes = np.linalg.eigh(np.cov(complete.T))
+        if sizes[0] < 1e-10:
+            tied = some(traits[abs(axes[:, 0]) > 1e-4])
+            raise ModelError(f"of {tied}, one is a sum of others", "Drop one.")
+
+
 class Results:
     """`values` has the shape (records, sets, traits), and `traits` (sets, traits) names them.
 
@@ -62,6 +70,8 @@ class Results:
             problem_text = f"{some(traits[deviations == 0])} does not vary once the fixed effects are fitted"
             raise ModelError(problem_text, "Check that it is not constant or a copy of a covariate.")
         self._values, self._jackknife = values / deviations, None
+        if problem.settings.method == "reml" and traits.shape[1] > 1:
+            _check_distinct(self._values[problem.present.all(axis=1), 0], traits[0])
         if problem.settings.variances is not None:
             self._estimate = Estimate(given := analysis.given_parameters(problem, deviations))
             self._parameters = Uncertain(given, given[None], 0)

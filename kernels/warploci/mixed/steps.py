@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.mixed.structure import Structure, pairs_of
+from warploci.mixed.structure import ROUNDING, Structure, pairs_of
 
 # Steps from above overshoot, so a variance falls at most this far at once, until it is a small share.
 _DEEPEST_FALL, _SMALL_SHARE = 0.05, 1e-3
@@ -54,7 +54,7 @@ class Axes:
         self.moves, sizes, lowest = np.zeros((count, count)), np.zeros(count), np.zeros(count)
         for span, floor in zip(structure.spans, floors, strict=True):
             (axes, variances), index = structure.axes(parameters, span), structure.index[span, span]
-            bound = variances <= 1.01 * floor + 1e-13 * variances[0]
+            bound = variances <= 1.01 * floor + ROUNDING * (1 + variances[0])
             if bound.sum() > 1:  # any axes would do, and these show which of them the likelihood wants
                 slopes = structure.block(gradient / (2 - own), span)
                 axes[:, bound] = (

@@ -21,6 +21,7 @@ from warploci.mixed.errors import ModelError
 from warploci.mixed.relationships import Relationship
 
 RESIDUAL = "residual"
+ROUNDING = 1e-14  # of a variance, where a record's is near 1
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,7 @@ class Structure:
         ):
             axes, sizes = self.axes(parameters, span)
             out[..., self.index[span, span]] = (
-                axes * np.where(sizes > 1.01 * floor, sizes, floor)[..., None, :] @ axes.mT
+                axes * np.where(sizes > 1.01 * floor + ROUNDING, sizes, floor)[..., None, :] @ axes.mT
             )
         return out
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+TAIL = 0.025  # on each side of an interval
 _STEP = 1e-4  # in standard errors
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from warploci.mixed.analysis import Problem
 from warploci.mixed.matrices import Matrices
-from warploci.mixed.uncertainty import Uncertain
+from warploci.mixed.uncertainty import TAIL, Uncertain
 
 Table = dict[str, Any]
 _LEAST_GIVEN = 1e-8  # of a trait's variance: less in a component tells nothing of another trait's
@@ -40,6 +41,19 @@ def _shares(matrices: Matrices, parts: Any) -> NDArray[np.float64]:
     return np.array([parts.get(name, 0.0) for name in matrices.structure.names])
 
 
+def _interval(matrices: Matrices, values: NDArray, errors: NDArray) -> Table:
+    """A variance's estimate counts as a shifted chi-square, with one degree of freedom fewer than levels."""
+    structure = matrices.structure
+    freedom = np.array([max(each.recorded().sum() - 1, 1) for each in structure.members])[structure.first]
+    found = {}
+    for name, tail in (("low", TAIL), ("high", 1 - TAIL)):
+        skewed = values + errors * np.sqrt(freedom / 2) * (freedom / special.chdtri(freedom, tail) - 1)
+        found[name] = np.where(
+            structure.is_variance, np.maximum(skewed, 0), values + errors * special.stdtrit(freedom, tail)
+        )
+    return found
+
+
 def components(matrices: Matrices, parameters: Uncertain) -> Table:
     structure, errors = matrices.structure, parameters.errors()
     shares = parameters.mapped(lambda each: each * structure.weights / (each @ structure.weights)[..., None])
@@ -50,7 +64,7 @@ def components(matrices: Matrices, parameters: Uncertain) -> Table:
         "proportion": shares.values,
         "proportion_standard_error": np.where(np.isnan(errors), np.nan, shares.errors()),
         "negative": structure.is_variance & (parameters.values < 0),
-    }
+    } | _interval(matrices, parameters.values, errors)
 
 
 def heritability(matrices: Matrices, parameters: Uncertain) -> Table:

@@ -1,6 +1,8 @@
 """Relationships by descent, with their sparse inverses (Henderson 1976, Biometrics 32:69)."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +16,7 @@ from warploci.mixed.designs import descent_kernels as kernels
 from warploci.mixed.errors import ModelError
 from warploci.mixed.relationships import Inverse, Relationship, by_products
 
-_MANY_OFFSPRING = 16
+_MANY_OFFSPRING, _ANIMALS_A_THREAD = 16, 20_000
 _LEAST_MENDELIAN = 1e-6  # so that a line can be selfed for any number of generations
 
 
@@ -36,8 +38,8 @@ def _loop(pedigree: Pedigree, tangled: NDArray[np.bool_]) -> InputError:
 class Descent:
     """A pedigree in order. Raises `InputError` if an animal is its own ancestor."""
 
-    def __init__(self, pedigree: Pedigree) -> None:
-        self._parents, size = pedigree.parents, len(pedigree.ids)
+    def __init__(self, pedigree: Pedigree, threads: int = 1) -> None:
+        self._parents, self._threads, size = pedigree.parents, threads, len(pedigree.ids)
         offspring = np.bincount(self._parents[self._parents >= 0], minlength=size)
         left, self._heights = offspring.copy(), np.zeros(size, np.int32)
         kernels.find_heights(self._parents, left, self._heights, np.empty(size, np.int32))
@@ -58,19 +60,52 @@ class Descent:
         shares[:, side] = ~single
         return self._relationship(shares, np.where(single, 0.5, 1))
 
+    def _variances(self, parents: NDArray, shares: NDArray, plain: NDArray) -> tuple[NDArray, NDArray]:
+        """Each animal's whole and Mendelian variance. Sires of one height do not descend from each other."""
+        order, size = self._youngest_first, len(plain)
+        places, heights = np.argsort(order).astype(np.uint32), self._heights[order]
+        parents, shares, plain = places[parents[order]], shares[order], plain[order]
+        offspring, diagonal, mendelian = np.flatnonzero(shares.all(axis=1)), plain.copy(), np.zeros(size)
+        offspring = offspring[np.argsort(parents[offspring, 0])]
+        mates, found = parents[offspring], np.empty(len(offspring))
+        threads = min(self._threads, 1 + size // _ANIMALS_A_THREAD)
+        rooms = [
+            (
+                np.zeros((size, kernels.SIRES_AT_ONCE)),
+                np.zeros(size // 64 + 1, np.uint64),
+                np.empty(size, np.uint32),
+            )
+            for _ in range(threads)
+        ]
+
+        def relate(room: tuple, start: int, stop: int) -> None:
+            kernels.relate_mates(mates[start:stop], parents, shares, mendelian, room, found[start:stop])
+
+        edges = np.searchsorted(heights, np.arange(heights[-1] + 2))
+        with ThreadPoolExecutor(threads) as pool:
+            for (start, stop), ends in zip(
+                list(pairwise(edges))[::-1],
+                list(pairwise(np.searchsorted(mates[:, 0], edges)))[::-1],
+                strict=True,
+            ):
+                inherited = (shares[start:stop] ** 2 * diagonal[parents[start:stop]]).sum(axis=1)
+                mendelian[start:stop] = np.maximum(plain[start:stop] - inherited, _LEAST_MENDELIAN)
+                cuts = np.linspace(*ends, threads + 1).astype(int)
+                list(pool.map(relate, rooms, cuts[:-1], cuts[1:]))
+                own = offspring[slice(*ends)]
+                diagonal[own] += 2 * shares[own].prod(axis=1) * found[slice(*ends)]
+        return diagonal[places], mendelian[places]
+
     def _relationship(self, shares: NDArray, plain: NDArray) -> Relationship:
-        shares, parents, size = shares * (self._parents >= 0), np.maximum(self._parents, 0), len(plain)
-        offspring, diagonal = np.flatnonzero(shares.all(axis=1)), plain.copy()
-        sires = parents[offspring, 0]
-        offspring = offspring[np.argsort(sires - self._heights[sires].astype(np.int64) * size, kind="stable")]
-        kernels.add_inbreeding(offspring, self._heights, parents, shares, plain, diagonal)
-        mendelian = np.maximum(plain - (shares**2 * diagonal[parents]).sum(axis=1), _LEAST_MENDELIAN)
+        shares, size = (shares * (self._parents >= 0)).astype(np.float32), len(plain)
+        parents = np.where(shares > 0, self._parents, np.arange(size)[:, None]).astype(np.uint32)
+        diagonal, mendelian = self._variances(parents, shares, plain)
         passed = sparse.csr_array(
-            (shares.ravel(), parents.ravel(), np.arange(0, 2 * size + 1, 2)), (size, size)
+            (shares.ravel(), parents.ravel().astype(np.int32), np.arange(0, 2 * size + 1, 2)), (size, size)
         )
         root = sparse.csr_array(sparse.diags_array(mendelian**-0.5) @ (sparse.eye_array(size) - passed))
         inverse = Inverse(root.T.tocsr() @ root, float(np.log(mendelian).sum()), self._youngest_first)
-        order = self._youngest_first[::-1].astype(np.int32)
+        order = self._youngest_first[::-1].astype(np.uint32)
 
         def times(vectors: NDArray) -> NDArray:
             values = np.array(vectors, float, order="C")

@@ -1,14 +1,15 @@
 """Passes over a pedigree, in which each animal's value is `shares` of its `parents`' plus a Mendelian part.
 
-An unknown parent has a share of zero. `order` puts parents before their offspring.
+An animal stands in for its unknown parent, with a share of zero. `order` puts parents before their offspring.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.device.jit import kernel, subroutine
+from warploci.device.jit import cell, kernel, subroutine
+from warploci.device.masks import lowest_bit
 
-SIRES_AT_ONCE = 8
+SIRES_AT_ONCE = 2
 
 
 @kernel(_nrt=False)
@@ -30,81 +31,71 @@ def find_heights(parents: NDArray, offspring: NDArray, heights: NDArray, queue: 
 
 
 @subroutine
-def _sweep(order: NDArray, parents: NDArray, shares: NDArray, mendelian: NDArray, values: NDArray) -> None:
+def _sweep(
+    order: NDArray, parents: NDArray, shares: NDArray, mendelian: NDArray, values: NDArray, width: int
+) -> None:
     for animal in order[::-1]:
-        for side in range(2):
-            parent, share = parents[animal, side], shares[animal, side]
-            for n in range(values.shape[1] if share else 0):
-                values[parent, n] += share * values[animal, n]
+        sire, dam, own = values[parents[animal, 0]], values[parents[animal, 1]], values[animal]
+        for n in range(width):
+            sire[n] += shares[animal, 0] * own[n]
+        for n in range(width):
+            dam[n] += shares[animal, 1] * own[n]
     for animal in order:
-        sire, dam, own = parents[animal, 0], parents[animal, 1], mendelian[animal]
-        for n in range(values.shape[1]):
-            inherited = shares[animal, 0] * values[sire, n] + shares[animal, 1] * values[dam, n]
-            values[animal, n] = own * values[animal, n] + inherited
+        sire, dam, own = values[parents[animal, 0]], values[parents[animal, 1]], values[animal]
+        for n in range(width):
+            own[n] = mendelian[animal] * own[n] + shares[animal, 0] * sire[n] + shares[animal, 1] * dam[n]
 
 
 @kernel(_nrt=False)
 def multiply(order: NDArray, parents: NDArray, shares: NDArray, mendelian: NDArray, values: NDArray) -> None:
     """By the relationship matrix, in place: Colleau (2002), Genet Sel Evol 34:409."""
-    _sweep(order, parents, shares, mendelian, values)
+    _sweep(order, parents, shares, mendelian, values, values.shape[1])
+
+
+@cell
+def _mark(bits: NDArray, animal: int) -> None:
+    bits[np.uint64(animal) >> np.uint64(6)] |= np.uint64(1) << (np.uint64(animal) & np.uint64(63))
 
 
 @subroutine
-def _list_ancestors(
-    start: int, parents: NDArray, shares: NDArray, seen: NDArray, stack: NDArray, listed: NDArray, count: int
-) -> int:
-    """Append `start` and those of its ancestors that are not yet `seen`, parents first."""
-    stack[0], depth = start, int(not seen[start])
-    while depth:
-        animal = stack[depth - 1]
-        if shares[animal, 0] and not seen[parents[animal, 0]]:
-            stack[depth], depth = parents[animal, 0], depth + 1
-        elif shares[animal, 1] and not seen[parents[animal, 1]]:
-            stack[depth], depth = parents[animal, 1], depth + 1
-        else:
-            seen[animal], listed[count] = True, animal
-            count, depth = count + 1, depth - 1
+def _list_ancestors(bits: NDArray, parents: NDArray, listed: NDArray) -> int:
+    """List the marked animals and their ancestors in order, and clear the marks. Returns their number."""
+    count = 0
+    for word in range(len(bits)):
+        while bits[word]:
+            listed[count] = animal = np.uint64(64 * word) + lowest_bit(bits[word])
+            _mark(bits, parents[animal, 0])
+            _mark(bits, parents[animal, 1])
+            bits[word] &= bits[word] - np.uint64(1)
+            count += 1
     return count
 
 
-@kernel
-def add_inbreeding(
-    offspring: NDArray, heights: NDArray, parents: NDArray, shares: NDArray, plain: NDArray, diagonal: NDArray
+@kernel(_nrt=False)
+def relate_mates(
+    mates: NDArray, parents: NDArray, shares: NDArray, mendelian: NDArray, room: tuple, found: NDArray
 ) -> None:
-    """Add to the `diagonal` of `offspring`, which are sorted by sire, from the highest sire down.
+    """The relationship of each pair of `mates`, which are sorted by sire. Animals come before their parents.
 
-    A sire's relationships with its mates take one pass over their ancestors (Sargolzaei, Iwaisaki and
-    Colleau 2005, J Anim Breed Genet 122:325). Sires of one height do not descend from each other.
+    Those of a sire take one pass over the ancestors of it and its mates (Sargolzaei, Iwaisaki and Colleau
+    2005, J Anim Breed Genet 122:325). `room` is zero before and after.
     """
-    size = len(parents)
-    values, mendelian, seen = np.zeros((size, SIRES_AT_ONCE)), np.empty(size), np.zeros(size, np.bool_)
-    stack, listed, lanes = (
-        np.empty(size, np.int32),
-        np.empty(size, np.int32),
-        np.empty(len(offspring), np.int8),
-    )
-    first = 0
-    while first < len(offspring):
-        last, lane, count, height = first, -1, 0, heights[parents[offspring[first], 0]]
-        while last < len(offspring):
-            sire, dam = parents[offspring[last], 0], parents[offspring[last], 1]
-            if last == first or sire != parents[offspring[last - 1], 0]:
-                if lane + 1 == SIRES_AT_ONCE or heights[sire] != height:
+    (values, bits, listed), first = room, 0
+    while first < len(mates):
+        last, lane = first, -1
+        while last < len(mates):
+            if last == first or mates[last, 0] != mates[last - 1, 0]:
+                if (lane := lane + 1) == SIRES_AT_ONCE:
                     break
-                lane += 1
-                values[sire, lane] = 1
-                count = _list_ancestors(sire, parents, shares, seen, stack, listed, count)
-            count = _list_ancestors(dam, parents, shares, seen, stack, listed, count)
-            lanes[last], last = lane, last + 1
-        for animal in listed[:count]:
-            mendelian[animal] = plain[animal] - shares[animal, 0] ** 2 * diagonal[parents[animal, 0]]
-            mendelian[animal] -= shares[animal, 1] ** 2 * diagonal[parents[animal, 1]]
-        _sweep(listed[:count], parents, shares, mendelian, values)
-        for at in range(first, last):
-            animal = offspring[at]
-            diagonal[animal] += (
-                2 * shares[animal, 0] * shares[animal, 1] * values[parents[animal, 1], lanes[at]]
-            )
-        for animal in listed[:count]:
-            values[animal], seen[animal] = 0, False
+                values[mates[last, 0], lane] = 1
+                _mark(bits, mates[last, 0])
+            _mark(bits, mates[last, 1])
+            found[last], last = lane, last + 1
+        ancestors = listed[: _list_ancestors(bits, parents, listed)]
+        _sweep(ancestors[::-1], parents, shares, mendelian, values, SIRES_AT_ONCE)
+        for pair in range(first, last):
+            found[pair] = values[mates[pair, 1], int(found[pair])]
+        for animal in ancestors:
+            for lane in range(SIRES_AT_ONCE):
+                values[animal, lane] = 0
         first = last

@@ -21,10 +21,9 @@ from warploci.mixed.prediction import Estimates
 from warploci.mixed.records import Records
 from warploci.mixed.settings import ModelSettings
 from warploci.mixed.structure import incidence
+from warploci.mixed.uncertainty import TAIL
 
 logger = logging.getLogger(__name__)
-
-_TAIL = 0.025
 
 
 class RegionalDesign(FormulaDesign):
@@ -92,7 +91,7 @@ class RegionalDesign(FormulaDesign):
 
 
 def _interval(name: str, values: NDArray, errors: NDArray, freedom: NDArray) -> dict[str, NDArray]:
-    reach = errors * special.stdtrit(np.minimum(freedom, 1e9), 1 - _TAIL)
+    reach = errors * special.stdtrit(np.minimum(freedom, 1e9), 1 - TAIL)
     return {
         name: values,
         f"{name}_standard_error": errors,
@@ -130,8 +129,8 @@ def _stability(variety: NDArray, environment: NDArray, count: int, values: NDArr
         "environments": sizes,
         **_interval("slope", slopes, np.sqrt(rest / freedom / squares), freedom),
         "deviation_variance": rest / freedom,
-        "deviation_variance_low": rest / special.chdtri(freedom, _TAIL),
-        "deviation_variance_high": rest / special.chdtri(freedom, 1 - _TAIL),
+        "deviation_variance_low": rest / special.chdtri(freedom, TAIL),
+        "deviation_variance_high": rest / special.chdtri(freedom, 1 - TAIL),
     }
 
 

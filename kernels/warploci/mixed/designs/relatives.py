@@ -94,7 +94,7 @@ class Relatives:
                 self._genotyped = self._enter(genomic.samples, genomic.source)
             if self._names & {MATERNAL, MATERNAL_ENVIRONMENT}:
                 self._add_unknown_dams()
-            self._descent = Descent(self.pedigree)
+            self._descent = Descent(self.pedigree, device.threads)
 
     def _enter(self, ids: NDArray, source: str) -> NDArray[np.intp]:
         places = match_samples(ids, self.pedigree.ids, source, self.pedigree.source)
