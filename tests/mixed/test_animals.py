@@ -11,6 +11,7 @@ from warploci import Genotypes, InputError, relationship_matrix, variance_compon
 from warploci.device.select import download, use
 from warploci.formats.pedigree import Pedigree, read_pedigree
 from warploci.genotypes.relationship import dominance_sum
+from warploci.mixed import engine
 from warploci.mixed.designs import descent
 from warploci.simulate.cohort import polygenic_values, simulate_families
 from warploci.simulate.herds import simulate_herds
@@ -327,3 +328,36 @@ def test_single_step_with_a_full_blend_is_the_pedigree_model(herds):
             records, "(1|herd) + (1|single_step)", pedigree=pedigree, genotypes=genotypes, blend=blend
         ).random
         assert np.allclose(found.estimate, plain.estimate, atol=1e-6) == is_same
+
+
+@pytest.mark.parametrize("joint", [False, True])
+def test_one_eigendecomposition_gives_the_same_fits(families, monkeypatch, caplog, device, joint):
+    genotypes, rng = families[0], np.random.default_rng(5)
+    values = polygenic_values(genotypes.dosages(), 4, rng) * [1, 1, 0, 2] + rng.normal(size=(320, 4))
+    records = (
+        pd.DataFrame(values @ (np.eye(4) + 0.1))
+        .add_prefix("y")
+        .assign(id=genotypes.samples, x=rng.normal(size=320))
+    )
+    arguments = records.sample(280, random_state=1), records.columns[: 4 - joint], "x + (1|genomic)"
+    settings = {"genotypes": genotypes, "multivariate": joint, "device": device}
+    with caplog.at_level("DEBUG"):
+        found = variance_components(*arguments, **settings)
+    assert "Diagonalising" in caplog.text
+    monkeypatch.setattr(engine, "shared_levels", lambda _: None)
+    expected = variance_components(*arguments, **settings)
+    for name in ("components", "fixed", "random", "fit"):
+        tables = (
+            getattr(each, name).drop(columns="iterations", errors="ignore") for each in (found, expected)
+        )
+        pd.testing.assert_frame_equal(*tables, rtol=1e-4, atol=1e-5)
+
+
+def test_iteration_gives_errors_for_balanced_fixed_effects(families):
+    records = pd.DataFrame({"id": np.tile(families[0].samples, 2), "env": np.repeat(["dry", "wet"], 320)})
+    records["y"] = np.resize(families[1].y[:300], 640) + np.random.default_rng(6).normal(size=640)
+    exact, iterated = (
+        fit(records, "env + (1|genomic)", genotypes=families[0], solver=each)
+        for each in ("exact", "iterative")
+    )
+    np.testing.assert_allclose(iterated.fixed.standard_error, exact.fixed.standard_error, rtol=0.1)

@@ -235,3 +235,16 @@ def test_given_variances_give_the_same_effects(trial):
 def test_mistakes_are_explained(trial, settings, message):
     with pytest.raises(InputError, match=message):
         fit(trial.assign(twice=2 * trial.y), **settings)
+
+
+def test_a_jackknife_leaves_the_degrees_of_freedom_alone(trial):
+    pd.testing.assert_frame_equal(fit(trial, jackknife="block").fixed, fit(trial).fixed)
+
+
+@pytest.mark.parametrize("formula", ["kind + C(a)", "C(a) + kind"])
+def test_a_term_is_tested_only_where_the_others_leave_it_room(trial, formula):
+    data = trial.assign(kind=np.where(trial.a < 3, "early", "late"))
+    found = fit(data, formula=formula).tests.set_index("term")
+    expected = anova_lm(smf.ols("y ~ kind", data).fit(), smf.ols("y ~ C(a)", data).fit()).iloc[1]
+    assert list(found.df[["kind", "C(a)"]]) == [0, 5]
+    assert found.statistic["C(a)"] == pytest.approx(expected.F)

@@ -227,3 +227,10 @@ def test_generations_may_be_spelled_in_several_ways():
         fit(coded.assign(generation=coded.generation + 1), "AD")
     with pytest.raises(InputError, match="its female and male differ"):
         fit(coded.assign(generation=0), "AD")
+
+
+def test_joint_reml_converges_where_whole_components_vanish():
+    plots, _ = dropped("AD", {"A": 2}, 16, parents=5, generations=("F1", "F2"))
+    for first in range(4, 20, 2):
+        found = fit(plots.iloc[:, [0, 1, 2, 3, first, first + 1]], "AD", multivariate=True).components
+        assert not found.variance.between(0, 1e-9, "neither").any()

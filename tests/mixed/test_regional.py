@@ -81,3 +81,18 @@ def test_a_table_of_means_has_no_term_for_the_cells():
     assert "gen:year:loc" not in set(fit(means, {}, residual_by=[]).components.component)
     with pytest.raises(InputError, match="the check '7' has no records"):
         fit(means, {"check": 7})
+
+
+def test_means_that_a_fixed_term_confounds_are_missing():
+    plots = simulated(1)
+    plots["rep"] = np.where(plots.gen < 2, "early", "late")
+    varieties = fit(plots, {"check": 0}, formula="rep", residual_by=[]).varieties
+    assert varieties["mean"].isna().all()
+    assert list(varieties.difference.notna()) == [False, True, False, False, False, False]
+
+
+def test_one_year_needs_its_components_omitted():
+    with pytest.raises(InputError, match=r"only the level '0'\. Name the components to leave out"):
+        fit(simulated(1), {}, subset="year == 0")
+    found = fit(simulated(1), {"omit": ["year", "year:loc", "gen:year", "gen:year:loc"]}, subset="year == 0")
+    assert list(found.components.component[:2]) == ["loc", "gen:loc"]

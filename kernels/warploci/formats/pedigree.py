@@ -1,5 +1,6 @@
 """Pedigrees: a row for each animal, with its sire, its dam and perhaps its sex."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,8 @@ from warploci.formats.columns import read_table
 from warploci.formats.output import StrPath
 from warploci.formats.plink_text import SEX_CODES
 from warploci.formats.tables import Header
+
+logger = logging.getLogger(__name__)
 
 _SPELLINGS = {
     "animal": ("id", "animal", "IID", "sample", "individual", "progeny", "label", "line", "genotype"),
@@ -97,6 +100,12 @@ def pedigree_of(
             row, side = np.argwhere(given == listed + n)[0]
             problem = f"{names[listed + n].as_py()!r} has no row, but {names[twins[n].as_py()].as_py()!r} has"
             raise refuse(row, (sire, dam)[side], problem, "Spell each ID one way, or give both a row.")
+        offspring = np.bincount(given[given >= listed] - listed)
+        largest = [f"{names[listed + int(n)].as_py()!r} ({offspring[n]})" for n in np.argsort(-offspring)[:5]]
+        logger.info(
+            "%s: %d parents have no row, and are founders. With the most offspring: %s",
+            header.path, len(offspring), ", ".join(largest),
+        )  # fmt: skip
     known = np.full((len(names), 2), -1, np.int32)
     known[animals[::-1]] = given[::-1]
     if (clash := (known[animals] != given).any(axis=1)).any():

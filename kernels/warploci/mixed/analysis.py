@@ -46,8 +46,16 @@ def _check_names(given: Iterable[str], names: NDArray, key: str) -> None:
 class Problem:
     """Matrices, and which traits of a set each record has (records, traits). It serves any number of sets."""
 
-    def __init__(self, matrices: Matrices, present: NDArray[np.bool_], settings: ModelSettings) -> None:
+    def __init__(
+        self, matrices: Matrices, present: NDArray[np.bool_], settings: ModelSettings, sets: int = 1
+    ) -> None:
+        self._fits = sets if settings.method == "reml" or settings.prediction == "blup" else 1
         self.matrices, self.present, self.settings, self.device = matrices, present, settings, Device()
+        for each in matrices.structure.random:
+            if len(each.levels) < 2:
+                raise ModelError(
+                    f"the component {each.name!r} has only the level {some(each.levels)}", "Drop it."
+                )
         self.fixed, self.structure = matrices.stacked(present)
         self.model = Model(self.fixed, self.structure, settings.solver, settings.seed)
         self.traits = np.array([each.trait for each in self.structure.members])
@@ -62,7 +70,7 @@ class Problem:
 
     @cached_property
     def form(self) -> Form:
-        return self.model.form(self.device)
+        return self.model.form(self.device, self._fits)
 
     def stack(self, values: NDArray) -> NDArray:
         """From (records, sets, traits) to (stacked records, sets)."""
@@ -289,10 +297,6 @@ def jackknife(
 
 def likelihood_ratios(problem: Problem, values: NDArray, optimum: Optimum) -> dict[str, tuple[float, int]]:
     """For each component, twice the log likelihood that it adds, and the parameters that go with it."""
-    if problem.form.probes:
-        raise ModelError(
-            "an iterative fit has no likelihood", "Drop `likelihood_ratios`, or set `solver: exact`."
-        )
     found, structure = {}, problem.structure
     names = np.array([each.name for each in structure.members])
     for name in (each.name for each in problem.matrices.structure.random):

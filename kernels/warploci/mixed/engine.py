@@ -16,6 +16,7 @@ from warploci.mixed.forms.elimination import Elimination
 from warploci.mixed.forms.equations import Equations
 from warploci.mixed.forms.layout import Layout, is_dense
 from warploci.mixed.forms.record_space import RecordSpace
+from warploci.mixed.forms.spectral import Spectral, shared_levels
 from warploci.mixed.reml import Optimum, maximise
 from warploci.mixed.settings import MOST_DENSE_RECORDS
 from warploci.mixed.start import lone_start
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 _CONFOUNDED = 1e-6
 # Rotating a related level makes it cost the equations as much as this many records cost the dense form.
 _RELATED_LEVEL_COST = 1.7
-_WORTH_A_START = 1000  # records
+_WORTH_A_START, _WORTH_A_SPECTRUM = 1000, 4  # records; fits
 _FLOPS, _FACTORINGS = 4e10, 8
 # Beyond these, `auto` iterates.
 _MOST_DENSE_EQUATIONS, _MOST_PEDIGREE_EFFECTS = 8000, 300_000
@@ -121,10 +122,18 @@ class Model:
         """Roughly how long one core takes over one trait's dense algebra."""
         return _FACTORINGS * self._exact[1] ** 3 / _FLOPS if np.isfinite(self._exact[1]) else 0
 
-    def form(self, device: Device) -> Form:
-        """The model's matrices on `device`."""
+    def form(self, device: Device, fits: int = 1) -> Form:
+        """The model's matrices on `device`, for so many fits."""
         (equations, size), structure = self._exact, self.structure
         traits = 1 + structure.members[-1].trait
+        levels = (
+            shared_levels(structure)
+            if np.isfinite(size) and (traits > 1 or fits >= _WORTH_A_SPECTRUM)
+            else None
+        )
+        if levels is not None and 8 * 6 * len(levels) ** 2 < device.free_bytes():
+            logger.debug("Diagonalising the relationships of %d samples", len(levels))
+            return Spectral(self.basis.matrix, structure, levels, device)
         blocks = (structure.first < len(structure.random)).sum() / traits**2
         needed = 8 * (7 if equations else 4 + 2 * blocks) * size**2
         most = MOST_DENSE_RECORDS if self._is_genomic else _MOST_DENSE_EQUATIONS

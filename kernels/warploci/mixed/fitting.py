@@ -125,9 +125,18 @@ class _Fitter:
             return None
         codes, labels = crossed([each[rows] for each in self._groups])
         if not 2 <= len(labels) <= _MOST_JACKKNIFE_GROUPS:
-            problem = f"the jackknife has {len(labels):,} groups, and needs 2 to {_MOST_JACKKNIFE_GROUPS:,}"
+            problem = f"the jackknife needs 2 to {_MOST_JACKKNIFE_GROUPS:,} groups, not {len(labels):,}"
             raise ModelError(problem, "Name another column as `jackknife`.")
         return codes, labels
+
+    def _problem(self, rows: NDArray[np.intp], present: NDArray[np.bool_], sets: int) -> Problem:
+        try:
+            return Problem(self._design.matrices(rows), present, self._settings, sets)
+        except ModelError as error:
+            if self._settings.design and error.args[1].startswith("Drop"):
+                remedy = "Name the components to leave out in the design's `omit`, or take out their column."
+                raise ModelError(error.args[0], remedy) from None
+            raise
 
     def results(self, sets: list[list[str]]) -> Iterator[Results]:
         """Of sets of equally many traits that have the same gaps, and so share their matrices."""
@@ -137,7 +146,7 @@ class _Fitter:
             rows = np.flatnonzero(self._usable(traits.ravel().tolist(), ~np.isnan(values[:, 0])))
             values, groups = values[rows], self._jackknife_groups(rows)
             with use("cpu", self._threads):
-                problem = Problem(self._design.matrices(rows), ~np.isnan(values[:, 0]), settings)
+                problem = self._problem(rows, ~np.isnan(values[:, 0]), len(sets))
                 seconds = (
                     problem.model.cpu_seconds * len(sets) * (1 + (0 if groups is None else len(groups[1])))
                 )

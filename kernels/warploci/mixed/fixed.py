@@ -38,7 +38,8 @@ def _disjoint(gram: sparse.csr_array) -> NDArray[np.intp]:
 class FixedBasis:
     """`matrix` is X times `to_columns`: it has full rank, whatever the covariates' units and offsets.
 
-    A column that is a combination of others is `aliased`. Its row of `to_columns` is zero. The basis has
+    A column that is a combination of others is `aliased`. Its row of `to_columns` is zero. Each column
+    of `ties` is a combination that X takes to zero, for the aliased column that `tied` names. The basis has
     first the columns that are only scaled, and then those that are `mixed` from several.
     """
 
@@ -59,15 +60,24 @@ class FixedBasis:
         self.to_columns = sparse.diags_array(scales, shape=gram.shape, format="csc")[:, kept]
         # log |X'X| of the columns as given, less that of the basis
         self.log_scale = 2 * float(np.log(lengths[kept]).sum())
+        ties = [sparse.eye_array(len(scales), format="csc")[:, np.flatnonzero(lengths == 0)]]
+        self.tied = np.flatnonzero(lengths == 0).tolist()
         for j in np.delete(others, clear):
             coefficients, rest = self.regress(unit[:, [j]].toarray())
-            length = np.linalg.norm(rest)
+            length, recipe = np.linalg.norm(rest), -(self.to_columns @ coefficients)
+            recipe[j] += scales[j]
             self.aliased[j] = length < _ALIASED
-            if not self.aliased[j]:
-                recipe = -(self.to_columns @ coefficients)
-                recipe[j] += scales[j]
+            if self.aliased[j]:
+                ties.append(sparse.csc_array(recipe * (np.abs(recipe) > 1e-7 * scales[:, None])))
+                self.tied.append(int(j))
+            else:
                 self._append(rest / length, recipe / length)
                 self.log_scale += 2 * float(np.log(length * lengths[j]))
+        self.ties = sparse.hstack(ties, format="csr")
+
+    def is_estimable(self, functions: sparse.csr_array) -> NDArray[np.bool_]:
+        """For each row of coefficients on the columns."""
+        return abs(functions @ self.ties).sum(axis=1) <= 1e-6 * (abs(functions) @ abs(self.ties)).sum(axis=1)
 
     def _append(self, orthogonal: NDArray, recipe: NDArray) -> None:
         self.matrix = sparse.hstack([self.matrix, sparse.csc_array(orthogonal)], format="csc")

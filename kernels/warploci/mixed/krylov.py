@@ -41,7 +41,7 @@ def conjugate_gradients(
         solution, residual = length * start, right - length * image
     direction, size = xp.zeros_like(right), 1.0
     for step in range(_MOST_STEPS):
-        moving = _dots(residual, residual) > goal
+        moving = ~(_dots(residual, residual) <= goal)
         if not moving.any():
             logger.debug("Conjugate gradients took %d steps for %d columns", step, right.shape[1])
             return solution

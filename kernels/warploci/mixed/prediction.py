@@ -65,7 +65,8 @@ class Predictor:
 
     def values(self, fixed: sparse.csr_array, random: Mapping[int, sparse.csr_array]) -> NDArray:
         """Shape (responses, functions). `random` has rows for the levels of some members, by number."""
-        return sum((rows @ self.random[n] for n, rows in random.items()), fixed @ self.fixed).T
+        values = sum((rows @ self.random[n] for n, rows in random.items()), fixed @ self.fixed).T
+        return np.where(self.model.basis.is_estimable(fixed), values, np.nan)
 
     def _fixed_weights(self, fixed: sparse.csr_array) -> NDArray:
         return self.factored.fixed_weights((fixed @ self.model.basis.to_columns).T.toarray())
@@ -85,9 +86,9 @@ class Predictor:
             pieces.append((self._stretches[n][:, None], own, {}))
         variances = np.zeros((len(self.parameters), fixed.shape[0]))
         for a, b in pairs_of(len(pieces)):
-            stretches, both, less = zip(pieces[a], pieces[b], strict=True)
-            parts = structure.products(both[0], both[1], less=(less[0], less[1]))
-            variances += (2 - (a == b)) * stretches[0] * stretches[1] * (self.parameters @ parts)
+            (by_left, left, less_left), (by_right, right, less_right) = pieces[a], pieces[b]
+            parts = structure.products(left, right, less=(less_left, less_right))
+            variances += (2 - (a == b)) * by_left * by_right * (self.parameters @ parts)
         return variances, np.full_like(variances, np.inf)
 
     def estimates(
@@ -103,7 +104,8 @@ class Predictor:
         errors = [
             self._errors(fixed[run], {n: rows[run] for n, rows in random.items()}, covariance) for run in runs
         ]
-        return Estimates(values, *map(np.hstack, zip(*errors, strict=True)))
+        variances, freedom = map(np.hstack, zip(*errors, strict=True))
+        return Estimates(values, np.where(np.isnan(values), np.nan, variances), freedom)
 
     def from_parts(self, parts: NDArray, covariance: NDArray) -> tuple[NDArray, NDArray]:
         """Variances and their degrees of freedom, from what a unit of each parameter adds to them."""

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from warploci.errors import some
 from warploci.mixed.errors import ModelError
 from warploci.mixed.forms.base import Factored, Form, complete_products
-from warploci.mixed.steps import Axes, definite_inverse, is_definite
+from warploci.mixed.steps import Axes, definite_inverse, is_definite, made_definite
 
 logger = logging.getLogger(__name__)
 
 MOST_STEPS = 200
 # The next step's size at which to stop: in standard errors, or else relative to each variance.
 _CONVERGED, _CONVERGED_WITH_PROBES = 1e-5, 0.2
+_UNSEEN = 1e-9  # of a record's variance: the axes of a G that is nearly zero turn for ever
 # Average information converges linearly. Where that is slow, the gradients tell the rest of the curvature.
 _STEPS_BEFORE_SECANTS = 3
 # The log likelihood that a residual of zero would still gain. Each exactly repeated record adds a half.
@@ -106,15 +107,15 @@ def _ridge(form: Form, axes: Axes, traces: NDArray, information: NDArray) -> NDA
     least = np.abs(axes.moves.T @ traces)[structure.is_variance] / np.sqrt(
         [len(each.levels) for each in structure.members]
     )
-    in_matrix = np.bincount(structure.first[~structure.is_variance], minlength=len(least))
-    in_matrix += np.bincount(structure.second[~structure.is_variance], minlength=len(least))
-    least = 1e-6 * (least * (in_matrix > 0))[structure.first] * least[structure.second]
+    least *= structure.covaries
+    least = 1e-6 * least[structure.first] * least[structure.second]
     return np.diag(1e-12 * (np.abs(information.diagonal()) + 1) + least)
 
 
 def maximise(form: Form, response: NDArray, start: NDArray | None = None) -> Optimum:
     """REML for a response whose own variance is near 1. `start` gives the parameters' relative sizes."""
     structure, tolerance = form.structure, _CONVERGED_WITH_PROBES if form.probes else _CONVERGED
+    unseen = _UNSEEN * structure.covaries[structure.first] * (structure.first < len(structure.random))
     even = structure.units[structure.first] ** 2 * structure.is_variance
     try:
         point, secants = _Point(form, response, even if start is None else start), _Secants(len(structure))
@@ -129,7 +130,7 @@ def maximise(form: Form, response: NDArray, start: NDArray | None = None) -> Opt
         axes = Axes(structure, parameters, gradient, form.floors)
         information = axes.information(average)
         information += (ridge := _ridge(form, axes, traces, information))
-        plain = information
+        plain = information = made_definite(information)
         if steps >= _STEPS_BEFORE_SECANTS:
             better = axes.information(secants.corrected(point, gradient, average)) + ridge
             better = np.where(np.outer(axes.free, axes.free), better, np.diag(information.diagonal()))
@@ -139,7 +140,9 @@ def maximise(form: Form, response: NDArray, start: NDArray | None = None) -> Opt
         step = np.linalg.solve(axes.moves, target - parameters)
         scales = np.sqrt(axes.sizes[structure.is_variance])
         settled = step @ plain @ step < tolerance**2
-        settled |= (np.abs(step) <= _CONVERGED * scales[structure.first] * scales[structure.second]).all()
+        settled |= (
+            np.abs(step) <= _CONVERGED * scales[structure.first] * scales[structure.second] + unseen
+        ).all()
         if settled and Axes(structure, target, gradient, form.floors).free.sum() >= axes.free.sum():
             return _finish(form, point, axes, average, plain, steps)
         # The criterion is a sum over records of differences that the residual divides.

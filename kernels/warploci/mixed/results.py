@@ -74,20 +74,27 @@ class Results:
             _check_distinct(self._values[problem.present.all(axis=1), 0], traits[0])
         if problem.settings.variances is not None:
             self._estimate = Estimate(given := analysis.given_parameters(problem, deviations))
-            self._parameters = Uncertain(given, given[None], 0)
-            return
-        self._estimate = found = analysis.estimate(problem, self._values)
-        if groups is None:
-            self._parameters = Uncertain.by_delta_method(
-                found.parameters, analysis.analytic_covariance(problem, found)
+            self._parameters, self._covariance = (
+                Uncertain(given, given[None], 0),
+                np.zeros(given.shape + given.shape[1:]),
             )
+            return
+        if problem.settings.likelihood_ratios and problem.form.probes:
+            raise ModelError(
+                "an iterative fit has no likelihood", "Drop `likelihood_ratios`, or set `solver: exact`."
+            )
+        self._estimate = found = analysis.estimate(problem, self._values)
+        # Degrees of freedom need this even with a jackknife, which sees only some of the sampling.
+        self._covariance = analysis.analytic_covariance(problem, found)
+        if groups is None:
+            self._parameters = Uncertain.by_delta_method(found.parameters, self._covariance)
         else:
             self._jackknife = analysis.jackknife(problem, self._values, found, *groups)
             self._parameters = Uncertain.by_jackknife(found.parameters, self._jackknife.replicates)
 
     @cached_property
     def _effects(self) -> _Effects:
-        problem, structure, covariance = self._problem, self._problem.structure, self._parameters.covariance()
+        problem, structure, covariance = self._problem, self._problem.structure, self._covariance
         width = len(problem.matrices.columns)
         terms = [
             term._replace(variables=term.variables | {str(n)}, columns=term.columns + n * width)

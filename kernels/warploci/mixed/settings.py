@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 from warploci.errors import some, suggest
@@ -26,6 +27,7 @@ _DESIGN_KEYS = {  # the required ones, and the others
     REGIONAL: (("variety",), ("year", "location", "block", "check", "omit")),
 }
 _ESTIMATING = "`method`, `jackknife`, `conditional` and `likelihood_ratios`"
+_LIKE = "Write them like {gen: 4, residual: 2}."
 _LISTS = ("traits", "jackknife", "residual_by")
 
 
@@ -136,6 +138,12 @@ class ModelSettings:
             ("likelihood_ratios", self.likelihood_ratios and not is_reml, "need REML", "Use `method: reml`."),
             ("variances", is_given and estimates, "leave nothing to estimate", f"Drop {_ESTIMATING}."),
             ("priors", self.priors and not uses_priors, "are not used", "Use `method: minque`."),
+            (
+                "priors",
+                not all(isinstance(each, Real) for each in self.priors.values()),
+                "must be numbers",
+                _LIKE,
+            ),
             ("blend", not 0 < self.blend <= 1, "must be above 0 and at most 1", "0.05 is usual."),
         ):
             if is_wrong:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.mixed.structure import ROUNDING, Structure, pairs_of
+from warploci.mixed.structure import Structure, is_above, pairs_of
 
 # Steps from above overshoot, so a variance falls at most this far at once, until it is a small share.
 _DEEPEST_FALL, _SMALL_SHARE = 0.05, 1e-3
@@ -41,6 +41,15 @@ def is_definite(matrix: NDArray) -> bool:
     return True
 
 
+def made_definite(matrix: NDArray) -> NDArray:
+    """The same, unless the error of an iterative solution has made small eigenvalues negative."""
+    if is_definite(matrix):
+        return matrix
+    scales = np.sqrt(np.abs(matrix.diagonal()))
+    sizes, axes = np.linalg.eigh(matrix / np.outer(scales, scales))
+    return axes * np.maximum(sizes, 1e-10 - sizes[0]) @ axes.T * np.outer(scales, scales)
+
+
 class Axes:
     """Coordinates in which each term's G is diagonal, so that its bounds are those of single variances.
 
@@ -54,7 +63,7 @@ class Axes:
         self.moves, sizes, lowest = np.zeros((count, count)), np.zeros(count), np.zeros(count)
         for span, floor in zip(structure.spans, floors, strict=True):
             (axes, variances), index = structure.axes(parameters, span), structure.index[span, span]
-            bound = variances <= 1.01 * floor + ROUNDING * (1 + variances[0])
+            bound = ~is_above(variances, floor)
             if bound.sum() > 1:  # any axes would do, and these show which of them the likelihood wants
                 slopes = structure.block(gradient / (2 - own), span)
                 axes[:, bound] = (

@@ -21,7 +21,6 @@ from warploci.mixed.errors import ModelError
 from warploci.mixed.relationships import Relationship
 
 RESIDUAL = "residual"
-ROUNDING = 1e-14  # of a variance, where a record's is near 1
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,11 @@ def residual_term(name: str, reached: NDArray[np.bool_]) -> Term:
     """An effect for each of some records."""
     rows = np.flatnonzero(reached)
     return (Component(name, incidence(np.where(reached, np.cumsum(reached) - 1, -1), len(rows)), rows),)
+
+
+def is_above(variances: NDArray, floor: float) -> NDArray[np.bool_]:
+    """By more than rounding, and the rescaling of a step, can lift a term's variances off their floor."""
+    return variances > 1.01 * floor + min(3 * floor, 1e-8) + 1e-14 * (1 + variances[..., :1])
 
 
 def pairs_of(count: int) -> Iterator[tuple[int, int]]:
@@ -115,6 +119,7 @@ class Structure:
         self.index = np.full((len(self.members),) * 2, -1)
         self.index[self.first, self.second] = self.index[self.second, self.first] = np.arange(len(pairs))
         self.is_variance = self.first == self.second
+        self.covaries = (self.index >= 0).sum(axis=1) > 1  # of each member
         self.has_one_residual = len(self.members) == len(self.random) + 1
         self.is_plain = self.has_one_residual and bool(self.is_variance.all())
 
@@ -177,7 +182,7 @@ class Structure:
         ):
             axes, sizes = self.axes(parameters, span)
             out[..., self.index[span, span]] = (
-                axes * np.where(sizes > 1.01 * floor + ROUNDING, sizes, floor)[..., None, :] @ axes.mT
+                axes * np.where(is_above(sizes, floor), sizes, floor)[..., None, :] @ axes.mT
             )
         return out
 

@@ -17,10 +17,11 @@ class Uncertain:
     values: NDArray[np.float64]
     replicates: NDArray[np.float64]
     factor: float
+    freedom: float = np.inf
 
     @classmethod
     def by_jackknife(cls, values: NDArray, replicates: NDArray) -> "Uncertain":
-        return cls(values, replicates, 1 - 1 / len(replicates))
+        return cls(values, replicates, 1 - 1 / len(replicates), len(replicates) - 1)
 
     @classmethod
     def by_delta_method(cls, values: NDArray, covariance: NDArray) -> "Uncertain":
@@ -32,14 +33,10 @@ class Uncertain:
         steps = _STEP * (errors * axes * np.sqrt(np.maximum(sizes, 0))[:, None]).transpose(2, 0, 1)
         return cls(values, values + np.concatenate([steps, -steps]), 0.5 / _STEP**2)
 
-    def covariance(self) -> NDArray[np.float64]:
-        moved = (self.replicates - self.replicates.mean(axis=0)).swapaxes(0, 1)
-        return self.factor * moved.mT @ moved
-
     def mapped(self, function: Callable[[NDArray], NDArray]) -> "Uncertain":
         """`function` must take any leading axes."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return Uncertain(function(self.values), function(self.replicates), self.factor)
+            return Uncertain(function(self.values), function(self.replicates), self.factor, self.freedom)
 
     def errors(self) -> NDArray[np.float64]:
         """NaN for what does not vary, as a variance on its bound does not."""

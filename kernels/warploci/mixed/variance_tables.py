@@ -41,10 +41,12 @@ def _shares(matrices: Matrices, parts: Any) -> NDArray[np.float64]:
     return np.array([parts.get(name, 0.0) for name in matrices.structure.names])
 
 
-def _interval(matrices: Matrices, values: NDArray, errors: NDArray) -> Table:
+def _interval(matrices: Matrices, values: NDArray, errors: NDArray, most: float) -> Table:
     """A variance's estimate counts as a shifted chi-square, with one degree of freedom fewer than levels."""
     structure = matrices.structure
-    freedom = np.array([max(each.recorded().sum() - 1, 1) for each in structure.members])[structure.first]
+    freedom = np.array([np.clip(each.recorded().sum() - 1, 1, most) for each in structure.members])[
+        structure.first
+    ]
     found = {}
     for name, tail in (("low", TAIL), ("high", 1 - TAIL)):
         skewed = values + errors * np.sqrt(freedom / 2) * (freedom / special.chdtri(freedom, tail) - 1)
@@ -64,7 +66,7 @@ def components(matrices: Matrices, parameters: Uncertain) -> Table:
         "proportion": shares.values,
         "proportion_standard_error": np.where(np.isnan(errors), np.nan, shares.errors()),
         "negative": structure.is_variance & (parameters.values < 0),
-    } | _interval(matrices, parameters.values, errors)
+    } | _interval(matrices, parameters.values, errors, parameters.freedom)
 
 
 def heritability(matrices: Matrices, parameters: Uncertain) -> Table:

@@ -57,7 +57,10 @@ def fixed_effects(
     most, floats = (
         (_MOST_ITERATED_COLUMNS, _MOST_ITERATED_FLOATS) if iterates else (_MOST_COLUMNS, _MOST_FLOATS)
     )
-    terms = [term._replace(columns=term.columns[~basis.aliased[term.columns]]) for term in terms]
+    whole, terms = (
+        terms,
+        [term._replace(columns=term.columns[~basis.aliased[term.columns]]) for term in terms],
+    )
     narrowest = sorted((term.columns for term in terms), key=len)
     count = np.count_nonzero(
         np.cumsum([len(each) for each in narrowest]) <= min(most, floats // predictor.model.records)
@@ -84,6 +87,18 @@ def fixed_effects(
         rows, given = (units[np.searchsorted(columns, each)] for each in (term.columns, wider))
         if len(rows) > 1 and term.are_means:
             rows = rows[1:] - rows[0]
+        # Only what the other terms' aliased columns do not stand for.
+        others = [each.columns for each in whole if not each.variables >= term.variables]
+        ties = basis.ties[columns][
+            :, np.flatnonzero(np.isin(basis.tied, np.concatenate([columns[:0], *others])))
+        ]
+        if ties.shape[1]:
+            sizes = np.maximum(abs(ties[np.searchsorted(columns, term.columns)]).sum(axis=0), 1e-300)
+            axes, shared, _ = np.linalg.svd(rows @ ties / sizes)
+            rows = axes[:, np.count_nonzero(shared > 1e-8) :].T @ rows
+        tests[:, n, 1] = len(rows)
+        if not len(rows):
+            continue
         for response, own in enumerate(zip(predictor.parameters, covariance, strict=True)):
             tests[response, n] = _test(rows, given, values[response, columns], parts, *own)
     hidden = np.where(basis.aliased, np.nan, 1)

@@ -12,7 +12,7 @@ from formulaic.errors import FormulaicError
 from numpy.typing import NDArray
 from scipy import sparse
 
-from warploci.errors import some, suggest
+from warploci.errors import suggest
 from warploci.formats.levels import REMEDY, spelling_problem
 from warploci.mixed.designs.relatives import Relatives, heritabilities
 from warploci.mixed.errors import ModelError
@@ -71,8 +71,6 @@ def grouping(name: str, factors: Sequence[pd.Categorical]) -> Component:
     if name.partition(":")[0] == RESIDUAL:
         raise ModelError(f"a random term is called {RESIDUAL!r}", "Rename the column.")
     codes, levels = crossed(factors)
-    if len(levels) < 2:
-        raise ModelError(f"the component {name!r} has only the level {some(levels)}", "Drop it.")
     return Component(name, incidence(codes, len(levels)), levels)
 
 

@@ -74,7 +74,9 @@ class RegionalDesign(FormulaDesign):
             omitted.append(self._cell)
         for check in self._design["check"]:
             if check not in names:
-                raise ModelError(f"the check {check!r} has no records", suggest(check, names))
+                raise ModelError(
+                    f"the check {check!r} has no records", f"{suggest(check, names)} Put digits in quotes."
+                )
         count, is_check = len(names), np.isin(names, self._design["check"])
         others = matrices.fixed.mean(axis=0)[None, count:]
         functions = sparse.hstack(

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from warploci.mixed.structure import Structure
 
+_DIFFERENCE_STEP = 1e-5
+
 
 class Factored(Protocol):
     """A model at one set of parameters. Fixed effects are those of the `FixedBasis`."""
@@ -53,3 +55,20 @@ def complete_products(products: NDArray, left_out: int, parameters: NDArray, tra
     products[left_out, left_out] = 0
     products[left_out, left_out] = (traces[left_out] - products[left_out] @ parameters) / parameters[left_out]
     return products
+
+
+def differenced_products(form: Form, parameters: NDArray, traces: NDArray, precise: bool) -> NDArray:
+    """tr(P Vi P Vj) as differences of the traces, whose derivatives they are."""
+    structure, own = form.structure, form.structure.is_variance
+    # levels / trace is the variance of a level's mean, the scale on which the traces change
+    levels = np.array([each.recorded().sum() for each in structure.members])
+    scales = np.maximum(parameters[own], np.minimum(structure.units**2, levels / traces[own]))
+    steps = _DIFFERENCE_STEP * np.sqrt(scales[structure.first] * scales[structure.second])
+    count, products = len(traces) - structure.has_one_residual, np.zeros((len(traces),) * 2)
+    for k, move in enumerate(np.diag(steps)[:count]):
+        before = form.factor(parameters - move).traces() if precise else traces
+        products[k, :count] = (before - form.factor(parameters + move).traces())[:count] / steps[k]
+    # A trace's rounding error is larger the smaller its variance, so of each pair take the better.
+    spent = np.argsort(np.argsort(traces * parameters))
+    products = np.where(spent[:, None] <= spent, products, products.T) / (1 + precise)
+    return complete_products(products, count, parameters, traces) if count < len(traces) else products

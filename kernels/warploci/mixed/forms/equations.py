@@ -16,7 +16,7 @@ from scipy import sparse
 from warploci.device.cholesky import Cholesky, mirror_upper
 from warploci.device.select import Device, download
 from warploci.mixed.forms import absorption
-from warploci.mixed.forms.base import complete_products
+from warploci.mixed.forms.base import differenced_products
 from warploci.mixed.forms.elimination import Elimination
 from warploci.mixed.forms.layout import Layout
 from warploci.mixed.structure import pairs_of
@@ -27,7 +27,6 @@ _LEAST_VARIANCE = 1e-9
 _LEAST_SATURATED_RESIDUAL = 1e-6
 # Relative to the mean eigenvalue: what float32 rounding makes of a zero, and what rounding cannot explain.
 _ZERO_EIGENVALUE, _NEGATIVE_EIGENVALUE = 1e-9, -1e-3
-_DIFFERENCE_STEP = 1e-5
 
 
 def _kernels(plan: Elimination) -> Any:
@@ -282,21 +281,7 @@ class FactoredEquations:
         return found
 
     def trace_products(self, precise: bool = False) -> NDArray[np.float64]:
-        """As differences of the traces, whose derivatives they are: exact ones need the whole inverse."""
-        form, structure, parameters = self._form, self._form.structure, self._parameters
-        traces, own = self.traces(), structure.is_variance
-        # levels / trace is the variance of a level's mean, the scale on which the traces change
-        levels = np.array([each.recorded().sum() for each in structure.members])
-        scales = np.maximum(parameters[own], np.minimum(structure.units**2, levels / traces[own]))
-        steps = _DIFFERENCE_STEP * np.sqrt(scales[structure.first] * scales[structure.second])
-        count, products = len(traces) - structure.has_one_residual, np.zeros((len(traces),) * 2)
-        for k, move in enumerate(np.diag(steps)[:count]):
-            before = form.factor(parameters - move).traces() if precise else traces
-            products[k, :count] = (before - form.factor(parameters + move).traces())[:count] / steps[k]
-        # A trace's rounding error is larger the smaller its variance, so of each pair take the better.
-        spent = np.argsort(np.argsort(traces * parameters))
-        products = np.where(spent[:, None] <= spent, products, products.T) / (1 + precise)
-        return complete_products(products, count, parameters, traces) if count < len(traces) else products
+        return differenced_products(self._form, self._parameters, self.traces(), precise)
 
     def fixed_variances(self) -> NDArray[np.float64]:
         return self._inverse[self._form.diagonal_slots[: self._form.layout.fixed_count]]

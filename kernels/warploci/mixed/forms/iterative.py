@@ -110,7 +110,10 @@ class _SolvedRecords(_Solved):
         def times(each: NDArray) -> NDArray:
             return form.basis.regress(form.structure.times(self._parameters, each), passes=1)[1]
 
-        solved = _iterate(times, form.basis.regress(vectors)[1], start=form.latest.get(kind or ""))
+        right = form.basis.regress(vectors)[1]
+        # In balanced data some lie in the span of X, and what is left of them is the products' rounding.
+        right *= np.linalg.norm(right, axis=0) > 1e-9 * np.linalg.norm(vectors, axis=0)
+        solved = _iterate(times, right, start=form.latest.get(kind or ""))
         form.latest |= {kind: solved} if kind else {}
         return solved
 

@@ -24,7 +24,7 @@ def _span(member: Component) -> slice:
     return slice(int(reached[0]), int(reached[-1]) + 1)
 
 
-def _picks(z: sparse.csr_array) -> bool:
+def picks(z: sparse.csr_array) -> bool:
     return bool((np.diff(z.indptr) == 1).all() and (z.data == 1).all())
 
 
@@ -34,7 +34,7 @@ def _related_rows(member: Component, levels: NDArray, device: Device) -> Any:
     if related is None:
         return device.upload(z[:, levels].toarray())
     assert related.block is not None
-    if _picks(z):
+    if picks(z):
         return device.upload(related.block(z.indices, levels))
     recorded = np.flatnonzero(member.recorded())
     return device.upload(z[:, recorded] @ download(related.block(recorded, levels)))
@@ -53,7 +53,7 @@ def _block(a: Component, b: Component, is_residual: bool, device: Device) -> _Bl
         entries = (a.coefficients @ b.coefficients.T).tocoo()
         return _Block(*map(device.upload, (entries.row, entries.col, entries.data)))
     z = b.coefficients[_span(b)]
-    if _picks(z):
+    if picks(z):
         return _Block(_span(a), _span(b), _related_rows(a, z.indices, device))
     recorded = np.flatnonzero(b.recorded())
     values = z[:, recorded] @ download(_related_rows(a, recorded, device)).T
@@ -91,10 +91,16 @@ class RecordSpace:
         return _Factored(self, parameters)
 
 
-class _Factored:
-    def __init__(self, form: RecordSpace, parameters: NDArray) -> None:
-        self._form, self._parameters, self._device = form, parameters, form.device
-        self._covariance = Cholesky(form.covariance(parameters), form.device)
+class ByRecords:
+    """What follows from a `covariance` that solves with V on the form's device."""
+
+    def __init__(self, form: Any, parameters: NDArray, covariance: Any) -> None:
+        self._form, self._parameters, self._device, self._covariance = (
+            form,
+            parameters,
+            form.device,
+            covariance,
+        )
         weighted = self._covariance.solve(form.fixed)
         self._normal = Cholesky(form.fixed.T @ weighted, form.device)
         self._absorbed = self._normal.half_solve(weighted.T)  # P = inverse(V) - absorbed' absorbed
@@ -103,6 +109,21 @@ class _Factored:
     def project(self, vectors: NDArray) -> NDArray:
         right = self._device.upload(vectors)
         return download(self._covariance.solve(right) - self._absorbed.T @ (self._absorbed @ right))
+
+    def solve(self, responses: NDArray) -> tuple[NDArray, list[NDArray]]:
+        fixed = self._normal.half_solve(self._absorbed @ self._device.upload(responses), transposed=True)
+        return download(fixed), self._form.structure.effects(self._parameters, self.project(responses))
+
+    def fixed_weights(self, functions: NDArray) -> NDArray:
+        return download(self._absorbed.T @ self._normal.half_solve(self._device.upload(functions)))
+
+    def fixed_variances(self) -> NDArray[np.float64]:
+        return download(self._normal.inverse_diagonal())
+
+
+class _Factored(ByRecords):
+    def __init__(self, form: RecordSpace, parameters: NDArray) -> None:
+        super().__init__(form, parameters, Cholesky(form.covariance(parameters), form.device))
 
     @cached_property
     def _projection(self) -> Any:
@@ -143,23 +164,13 @@ class _Factored:
                 products[i, j] = float(left.ravel() @ transposed)
         return complete_products(products, left_out, self._parameters, traces)
 
-    def solve(self, responses: NDArray) -> tuple[NDArray, list[NDArray]]:
-        fixed = self._normal.half_solve(self._absorbed @ self._device.upload(responses), transposed=True)
-        return download(fixed), self._form.structure.effects(self._parameters, self.project(responses))
-
-    def fixed_weights(self, functions: NDArray) -> NDArray:
-        return download(self._absorbed.T @ self._normal.half_solve(self._device.upload(functions)))
-
-    def fixed_variances(self) -> NDArray[np.float64]:
-        return download(self._normal.inverse_diagonal())
-
     def error_variances(self) -> list[NDArray[np.float64]]:
         structure, found = self._form.structure, []
         for term, span in zip(structure.terms, structure.spans, strict=False):
             for n, row in enumerate(structure.block(self._parameters, span)):
                 member, rest = term[n], np.arange(len(term[n].levels))
                 errors = row[n] * member.diagonal()
-                if self._form.has_lone_component and _picks(member.coefficients):
+                if self._form.has_lone_component and picks(member.coefficients):
                     errors[member.coefficients.indices], rest = (
                         self._lone_error_variances(),
                         rest[~member.recorded()],
