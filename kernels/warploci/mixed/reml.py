@@ -81,9 +81,8 @@ class _Secants:
             step, fall = here[0] - self._before[0], self._before[1] - here[1]
             expected = average @ step
             if (size := step @ expected) > 0:
-                self._lacking *= min(
-                    1, abs(step @ (fall - expected)) / (abs(step @ self._lacking @ step) + 1e-300)
-                )
+                seen, held = abs(step @ (fall - expected)), abs(step @ self._lacking @ step)
+                self._lacking *= seen / held if seen < held else 1
                 rest, along = fall - expected - self._lacking @ step, expected / size
                 self._lacking += (
                     np.outer(rest, along) + np.outer(along, rest) - rest @ step * np.outer(along, along)
