@@ -18,7 +18,9 @@ for model_name, model in settings.get("models", {}).items():
 
 def relationship_sources(wildcards):
     """Models share the matrix's files, unless the cohort is too large for a matrix."""
-    found, model = {"pedigree": settings["models"][wildcards.name].get("pedigree", [])}, MODELS[wildcards.name]
+    found, model = {"pedigree": settings["models"][wildcards.name].get("pedigree", [])}, MODELS[
+        wildcards.name
+    ]
     if model.parsed.needs_genotypes:
         found |= {"cohort": COHORT, "calls": STORED_GENOTYPES, "markers": genotypes.get("grm_markers", [])}
         with open(checkpoints.genotype_qc.get().output.samples, "rb") as samples:
