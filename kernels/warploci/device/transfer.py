@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from warploci.device.select import Device
 
 # Pinning memory is slower than reading into it, so each thread reuses a little.
-PIECE_BYTES = 1 << 24
+PIECE_BYTES = 1 << 25
 _mover = threading.local()
 
 

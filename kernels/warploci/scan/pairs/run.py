@@ -73,9 +73,8 @@ class _PatchScan:
                 max(MARKER_STEP, tile // 4),
             )  # which knows the weights
         # A card keeps what it has prepared, if all of that takes less than a third of its memory.
-        side_bytes = (
-            exact.panel.samples * len(pairs.order) * (24 if isinstance(self.screen, FloatScreen) else 3)
-        )
+        per_call = 24 if isinstance(self.screen, FloatScreen) else 0.75 if exact.cases is not None else 3
+        side_bytes = per_call * exact.panel.samples * len(pairs.order)
         self._keeps_sides = exact.device.is_gpu and 3 * side_bytes < exact.device.free_bytes()
         self._sides: dict[tuple[range, bool], Side] = {}
         self._locks: dict[tuple[range, bool], threading.Lock] = {}
