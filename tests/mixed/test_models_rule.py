@@ -4,6 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from warploci import quality_control, variance_components
+from warploci.formats.plink import write_plink
+from warploci.simulate.cohort import polygenic_values, simulate_families
+
 pytestmark = pytest.mark.workflow
 
 
@@ -48,3 +52,32 @@ def test_a_changed_model_is_refitted_and_a_failed_one_leaves_no_tables(config, s
         in printed
     )
     assert not list(folder.glob("*.tsv"))
+
+
+def test_a_genomic_model_follows_the_genotypes(snakemake, tmp_path):
+    """The matrix is planned only once quality control is done, and must not be a stale one."""
+    genotypes = simulate_families(20, 5, 400).genotypes()
+    write_plink(tmp_path / "cohort.bed", genotypes)
+    records = pd.DataFrame(
+        {
+            "id": genotypes.samples,
+            "y": polygenic_values(genotypes.dosages(), 1, np.random.default_rng(1))[:, 0],
+        }
+    )
+    records["y"] += np.random.default_rng(2).normal(size=100)
+    records.to_csv(tmp_path / "traits.csv", index=False)
+    for min_maf, solver in ((0, "iterative"), (0, "auto"), (0.3, "auto")):
+        config = {
+            "device": "cpu",
+            "genotypes": {"path": "cohort.bed", "min_maf": min_maf},
+            "phenotypes": {"path": "traits.csv"},
+            "models": {"h2": {"traits": "y", "formula": "(1|genomic)", "solver": solver}},
+        }
+        snakemake(tmp_path, config, "results/models/h2/components.tsv")
+        assert (tmp_path / "results/genotypes/grm.grm.bin").exists() == (solver == "auto")
+        kept = quality_control(genotypes, min_maf=min_maf).genotypes
+        expected = variance_components(
+            records, "y", "(1|genomic)", genotypes=kept, solver=solver, device="cpu"
+        )
+        found = pd.read_table(tmp_path / "results/models/h2/components.tsv")
+        np.testing.assert_allclose(found.variance, expected.components.variance, rtol=1e-4)

@@ -77,7 +77,7 @@ def test_relatives_are_found(project):
     assert sum(len(taxa) == 8 and len({name[:3] for name in taxa}) == 1 for taxa in clades) >= 10
 
 
-AFTER_QC = {"principal_components", "kinship", "relationship_matrix", "infer_tree"}
+AFTER_QC = {"principal_components", "kinship", "infer_tree"}
 FINDINGS = {"findings_main", "plots_main"}
 AFTER_SCANS = {"scan_hits"} | FINDINGS
 SCANS = {"scan_main_gwas", "scan_main_gxe", "scan_main_epistasis"}
@@ -107,7 +107,10 @@ def test_a_changed_setting_reruns_just_what_it_affects(project, keys, value, rul
     section[keys[-1]] = value
     (project / "changed.yaml").write_text(yaml.safe_dump(config))
     planned = run(project, "--dry-run", "--configfile", "changed.yaml")
-    assert set(re.findall(r"^(?:local)?rule (\w+):", planned, re.MULTILINE)) - {"project", "all"} == rules
+    assert (
+        set(re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):", planned, re.MULTILINE)) - {"project", "all"}
+        == rules
+    )
 
 
 def test_init_overwrites_nothing(tmp_path):
