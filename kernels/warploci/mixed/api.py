@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,10 +46,7 @@ def _genomic(
         return found
     if found is not None and not np.array_equal(found.samples, genotypes.samples):
         raise InputError(found.source, "has other samples than `genotypes`", "Give the same, in one order.")
-    found = found or Genomic(genotypes.samples, genotypes.source)
-    return replace(
-        found, genotypes=genotypes.autosomal(), scaled=grm == "scaled", removed=genotypes.removed_samples
-    )
+    return (found or Genomic(genotypes.samples, genotypes.source)).with_genotypes(genotypes, grm)
 
 
 def _pedigree(given: pd.DataFrame | StrPath, settings: ModelSettings) -> Pedigree:

@@ -16,20 +16,20 @@ from warploci.mixed.fitting import ModelTables, fit_records
 from warploci.mixed.settings import ModelSettings
 
 
-def _genomic(grm: StrPath | None, cohort: StrPath | None, markers: StrPath | None, kind: str) -> Genomic:
-    found = Genomic(read_grm_samples(grm) if grm else None, "the genotypes")  # type: ignore[arg-type]
+def _genomic(
+    grm: StrPath | None, cohort: StrPath | None, markers: StrPath | None, kind: str
+) -> Genomic | None:
+    found = None
     if grm:
-        found.load = partial(read_grm, grm, len(found.samples))
-    if cohort:
-        from warploci.formats.cohort import load_cohort
-        from warploci.formats.genotype_files import only_listed
+        samples = read_grm_samples(grm)
+        found = Genomic(samples, "the genotypes", partial(read_grm, grm, len(samples)))
+    if not cohort:
+        return found
+    from warploci.formats.cohort import load_cohort
+    from warploci.formats.genotype_files import only_listed
 
-        found.genotypes, found.scaled = (
-            only_listed(load_cohort(cohort), markers).autosomal(),
-            kind == "scaled",
-        )
-        found.samples, found.removed = found.genotypes.samples, found.genotypes.removed_samples
-    return found
+    genotypes = only_listed(load_cohort(cohort), markers)
+    return (found or Genomic(genotypes.samples, "the genotypes")).with_genotypes(genotypes, kind)
 
 
 def run_model(
@@ -58,7 +58,7 @@ def run_model(
         from warploci.formats.pedigree import read_pedigree
 
         pedigree = read_pedigree(model["pedigree"], settings.selfing, settings.needs_sex)
-    genomic = _genomic(grm, cohort, markers, kind) if grm or cohort else None
+    genomic = _genomic(grm, cohort, markers, kind)
     tables = fit_records(read_phenotypes(**phenotypes), settings, genomic, pedigree, device, threads)
     for each in reversed(fields(ModelTables)):  # the declared outputs last
         if len(table := getattr(tables, each.name)) or each.default_factory is MISSING:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,12 @@ class Genomic:
     scaled: bool = False
     removed: Collection[str] = ()
     _made: dict[str, Any] = field(default_factory=dict)
+
+    def with_genotypes(self, genotypes: Any, kind: str) -> "Genomic":
+        """Those of the same samples. `kind` is "centered" or "scaled"."""
+        return replace(
+            self, genotypes=genotypes.autosomal(), scaled=kind == "scaled", removed=genotypes.removed_samples
+        )
 
     @property
     def cpu_seconds(self) -> float:

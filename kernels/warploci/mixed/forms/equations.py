@@ -16,7 +16,7 @@ from scipy import sparse
 from warploci.device.cholesky import Cholesky, mirror_upper
 from warploci.device.select import Device, download
 from warploci.mixed.forms import absorption
-from warploci.mixed.forms.base import differenced_products
+from warploci.mixed.forms.base import complete_products, differenced_products
 from warploci.mixed.forms.elimination import Elimination
 from warploci.mixed.forms.layout import Layout
 from warploci.mixed.structure import pairs_of
@@ -281,7 +281,15 @@ class FactoredEquations:
         return found
 
     def trace_products(self, precise: bool = False) -> NDArray[np.float64]:
-        return differenced_products(self._form, self._parameters, self.traces(), precise)
+        form, structure, variances = self._form, self._form.structure, self._parameters[:-1]
+        if form.plan.head or not structure.is_plain or any(each.relationship for each in structure.random):
+            return differenced_products(form, self._parameters, self.traces(), precise)
+        # The whole inverse is at hand, and gives Z' P Z.
+        sizes, fixed = [len(each) for each in form.layout.levels], form.layout.fixed_count
+        owners, own = np.repeat(np.eye(len(sizes)), sizes, axis=0), np.repeat(variances, sizes)
+        shared = (np.diag(own) - form.plan.tail_of(self._inverse)[fixed:, fixed:]) / np.outer(own, own)
+        products = np.pad(owners.T @ shared**2 @ owners, (0, 1))
+        return complete_products(products, len(sizes), self._parameters, self.traces())
 
     def fixed_variances(self) -> NDArray[np.float64]:
         return self._inverse[self._form.diagonal_slots[: self._form.layout.fixed_count]]
