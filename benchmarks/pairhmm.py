@@ -1,13 +1,20 @@
-"""Time the Pair-HMM on even reads, and on GATK's real batches where the reference data is present.
+"""Time the Pair-HMM on even reads, on batches like the caller's, on long reads, and on GATK's real batches.
 
-Haplotypes of the even case share no prefix, so its rate is the raw one. The real case counts every cell of
-every pair, also those that the CPU saves by computing a shared prefix once.
+A rate counts every cell of every pair. It is raw where all of them are computed, and "with savings" where the
+CPU computes once what a group's haplotypes share at either end.
+
+A peer is timed too if `pairhmm-gkl` or `pairhmm-endeavor` is on PATH. It is called with a file of batches in
+the format of 1m.in and a file to fill with log10 likelihoods, and prints the CPU seconds of its best run.
 """
 
 import argparse
 import gzip
 import os
+import shutil
+import subprocess
+import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +26,14 @@ from warploci.device.select import use
 from warploci.device.simd import INSTRUCTION_SET
 
 REAL_BATCHES = Path(os.environ.get("WARPLOCI_DATA", "../shared/data"), "reads/pairhmm/1m.in.gz")
+PEERS = ("pairhmm-gkl", "pairhmm-endeavor")
 
 
 def even_batch(reads, read_length, haplotypes, haplotype_length):
     rng, bases = np.random.default_rng(1), np.frombuffer(b"ACGT", np.uint8)
     letters = np.tile(rng.choice(bases, haplotype_length), (haplotypes, 1))
-    # They differ from the first column on, as far as four letters allow.
-    letters[:, :3] = bases[np.arange(haplotypes)[:, None] >> np.array([0, 2, 4]) & 3]
+    # They differ from both ends on, as far as four letters allow.
+    letters[:, :3] = letters[:, :-4:-1] = bases[np.arange(haplotypes)[:, None] >> np.array([0, 2, 4]) & 3]
     starts = rng.integers(3, haplotype_length - read_length, reads)
     rows = rng.integers([0, 53, 68, 68, 43], [1, 74, 79, 79, 44], (reads * read_length, 5), np.uint8)
     rows[:, 0] = letters[0, starts[:, None] + np.arange(read_length)].ravel()
@@ -37,6 +45,35 @@ def even_batch(reads, read_length, haplotypes, haplotype_length):
         np.array([0, reads]),
         np.array([0, haplotypes]),
     ).checked()
+
+
+def site_group(rng, reads, read_length, flank, alleles):
+    """Haplotypes that differ in the middle, and reads over it that are cut 8 bases short of their ends."""
+    left, right = ("".join(rng.choice(list("ACGT"), flank)) for _ in range(2))
+    haplotypes, rows = [left + allele + right for allele in alleles], []
+    for source in rng.choice(haplotypes, reads):
+        start = rng.integers(len(source) // 2 - read_length + 1, len(source) // 2 + 1)
+        letters = np.frombuffer(
+            source[max(start, 8) : min(start + read_length, len(source) - 8)].encode(), "S1"
+        )
+        bases = np.where(rng.random(len(letters)) < 0.003, b"A", letters).tobytes().decode()
+        base_q, gap_q = (
+            rng.integers(*span, len(bases), np.uint8).tobytes().decode() for span in [(58, 74), (72, 74)]
+        )
+        rows.append((bases, base_q, gap_q, gap_q, "+" * len(bases)))
+    return rows, haplotypes
+
+
+def caller_groups(sites, samples):
+    """Four sites in five are SNPs, and the others have 2 to 6 alleles of different lengths."""
+    rng = np.random.default_rng(2)
+    shapes = (
+        (24, "AC")
+        if site % 5
+        else (rng.integers(48, 61), ["G" + "CA" * n for n in range(rng.integers(2, 7))])
+        for site in range(sites)
+    )
+    return [site_group(rng, rng.integers(15, 61) * samples, 150, *shape) for shape in shapes]
 
 
 def real_groups():
@@ -52,6 +89,11 @@ def cells_of(packed):
     return bases @ np.diff(packed.haplotype_starts[packed.group_haplotype_starts])
 
 
+def show(label, packed, seconds, remark=""):
+    rates = cells_of(packed) / seconds / 1e9, packed.result_starts()[-1] / seconds
+    print("{:<62}{:8.1f} GCUPS{:12,.0f} pairs/s{}".format(label, *rates, remark), flush=True)
+
+
 def report(label, packed, work, device):
     """The best of five runs after a first. One CPU thread is timed by its own clock."""
     clock = time.perf_counter if device.is_gpu or device.threads > 1 else time.process_time
@@ -61,16 +103,47 @@ def report(label, packed, work, device):
         work()
         device.synchronize()
         seconds.append(clock() - start)
-    print(f"{label:<58}{cells_of(packed) / min(seconds[1:]) / 1e9:8.1f} GCUPS")
+    show(label, packed, min(seconds[1:]))
+    return min(seconds[1:])
 
 
-def time_packed(label, packed, device):
-    report(
-        f"{label}, from packed arrays", packed, lambda: packed_read_likelihoods(packed, device=device), device
-    )
+def write_batches(path, packed):
+    reads = [b" ".join(map(bytes, packed.reads[a:b].T)) for a, b in pairwise(packed.read_starts)]
+    haplotypes = [bytes(packed.haplotypes[a:b]) for a, b in pairwise(packed.haplotype_starts)]
+    spans = zip(pairwise(packed.group_read_starts), pairwise(packed.group_haplotype_starts), strict=True)
+    with path.open("wb") as file:
+        for (a, b), (c, d) in spans:
+            file.write(b"\n".join([b"%d %d" % (b - a, d - c), *reads[a:b], *haplotypes[c:d], b""]))
+
+
+def time_peers(packed, ours, our_seconds):
+    for peer in filter(shutil.which, PEERS):
+        with tempfile.TemporaryDirectory() as folder:
+            batches, results = Path(folder, "batches"), Path(folder, "results")
+            write_batches(batches, packed)
+            seconds = float(subprocess.check_output([peer, batches, results]))
+            agree = np.mean(abs(np.loadtxt(results) - ours) < 1e-5)
+        show(f"  {peer}", packed, seconds, f"; ours {seconds / our_seconds:.1f}x; {agree:.2%} agree")
+
+
+def time_packed(label, packed, device, peers=True):
+    def work():
+        return packed_read_likelihoods(packed, device=device)
+
+    seconds = report(label, packed, work, device)
     if device.is_gpu:
         resident, out = upload_batch(packed, device), device.xp.empty(packed.result_starts()[-1])
-        report(f"{label}, kernel alone", packed, lambda: resident.launch(out), device)
+        report("  kernel alone", packed, lambda: resident.launch(out), device)
+    elif peers and device.threads == 1:
+        time_peers(packed, work(), seconds)
+
+
+def time_groups(label, groups, device):
+    """With savings, and on the CPU raw too: each haplotype is then a group of its own."""
+    time_packed(f"{label}, with savings", pack_groups(groups).checked(), device)
+    if not device.is_gpu:
+        apart = [(reads, [haplotype]) for reads, haplotypes in groups for haplotype in haplotypes]
+        time_packed("  raw", pack_groups(apart).checked(), device, peers=False)
 
 
 def main():
@@ -79,19 +152,23 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     with use(options.device, options.threads) as device:
-        print(f"{device.name}, {INSTRUCTION_SET}, {device.threads} threads")
-        reads, haplotypes, repeats = (200_000, 16, 300) if device.is_gpu else (2048 * device.threads, 8, 4)
-        time_packed(
-            f"{reads} reads of 150, {haplotypes} haplotypes of 300",
-            even_batch(reads, 150, haplotypes, 300),
-            device,
-        )
+        print(f"{device.name}, {INSTRUCTION_SET}, {device.threads} threads; from packed arrays")
+        reads, haplotypes, repeats = (200_000, 16, 300) if device.is_gpu else (4096 * device.threads, 4, 4)
+        even = even_batch(reads, 150, haplotypes, 300)
+        time_packed(f"{reads} reads of 150, {haplotypes} haplotypes of 300, raw", even, device)
+        time_groups("The caller's: 3000 sites, 1 sample", caller_groups(3000, 1), device)
+        time_groups("The caller's: 50 sites, 60 samples", caller_groups(50, 60), device)
+        if not device.is_gpu:
+            even = even_batch(4096 * device.threads, 252, 4, 256)
+            time_packed("Reads of 252 on haplotypes of 256, raw", even, device)
+            long_reads = even_batch(4 * device.threads, 10_000, 2, 12_000)
+            time_packed("Reads of 10,000 on haplotypes of 12,000, raw", long_reads, device, peers=False)
         if REAL_BATCHES.exists():
             groups = real_groups() * repeats
-            packed = pack_groups(groups).checked()
-            time_packed(f"1m.in x {repeats}", packed, device)
+            time_groups(f"1m.in x {repeats}", groups, device)
+            packed = pack_groups(groups)
             report(
-                f"1m.in x {repeats}, from strings",
+                "  from strings, with savings",
                 packed,
                 lambda: read_likelihoods(groups, device=device),
                 device,

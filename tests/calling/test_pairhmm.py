@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 
 import numpy as np
 import pytest
@@ -7,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calling.textbook import likelihood, random_group
-from warploci.calling import likelihoods
+from warploci.calling import likelihoods, pairhmm_tape
 from warploci.calling.likelihoods import packed_read_likelihoods, read_likelihoods
 from warploci.calling.packed import pack_groups
+from warploci.calling.pairhmm_model import LONGEST_FLOAT32_READ
 from warploci.device import simd
 
 TOLERANCE = 1e-5  # in log10, as GKL's own test allows
@@ -45,6 +47,57 @@ def assert_matches_textbook(groups, device):
     for (reads, haplotypes), observed in zip(groups, read_likelihoods(groups, device=device), strict=True):
         expected = [[likelihood(read, haplotype) for haplotype in haplotypes] for read in reads]
         np.testing.assert_allclose(observed, expected, rtol=0, atol=TOLERANCE, equal_nan=False)
+
+
+def long_likelihood(read, haplotype):
+    """The textbook in logarithms by anti-diagonals, which is fast enough for kilobases. It knows no N."""
+    bases, letters = (np.frombuffer(text.encode(), np.uint8) for text in (read[0], haplotype))
+    e, a, d, g = (10 ** ((33.0 - np.frombuffer(text.encode(), np.uint8)) / 10) for text in read[1:])
+    same, other, stay, close, a, d, g = np.log([1 - e, e / 3, 1 - a - d, 1 - g, a, d, g])
+    add, total = np.logaddexp, -np.inf
+    older, old = np.full((2, 3, len(bases) + 1), -np.inf)  # [M, I or D, row]
+    older[2, 0] = old[2, 0] = -np.log(len(letters))
+    for diagonal in range(2, len(bases) + len(letters) + 1):
+        i = np.arange(max(1, diagonal - len(letters)), min(len(bases), diagonal - 1) + 1)
+        new, up = np.full_like(old, -np.inf), i - 1
+        new[2, 0], prior = old[2, 0], np.where(bases[up] == letters[diagonal - i - 1], same[up], other[up])
+        new[0, i] = prior + add(older[0, up] + stay[up], add(older[1, up], older[2, up]) + close[up])
+        new[1, i] = add(old[0, up] + a[up], old[1, up] + g[up])
+        new[2, i] = add(old[0, i] + d[up], old[2, i] + g[up])
+        older, old, total = old, new, add(total, add(new[0, -1], new[1, -1]))
+    return total / np.log(10)
+
+
+def with_qualities(bases, qualities="?NN+"):
+    return (bases, *(quality * len(bases) for quality in qualities))
+
+
+def pieces(*lengths):
+    rng = random.Random(1)
+    return ["".join(rng.choices("ACGT", k=length)) for length in lengths]
+
+
+def hard_long_pairs():
+    """A long gap lies far below the best cells of its row, until the bases after it pay it back."""
+    left, gap, right, unrelated = pieces(1100, 800, 1100, 2000)
+    noisy, (source,) = random_group(3, [3000], 1, 3200, (6, 20))
+    steep = left[:300], gap[:100], right[:300]
+    return {
+        "deletion": (with_qualities(left + right), left + gap + right),
+        "insertion": (with_qualities(left + gap + right), left + right),
+        "steep deletion": (with_qualities(steep[0] + steep[2], "~~~~"), "".join(steep)),
+        "steep insertion": (with_qualities("".join(steep), "~~~~"), steep[0] + steep[2]),
+        "false start": (with_qualities(left + right), left + gap[:9] + unrelated[:700] + right),
+        "overhang": (with_qualities(left + gap + right), gap),
+        "unrelated": (with_qualities(unrelated), left + right),
+        "noisy": ((noisy[0][0].replace("N", "A"), *noisy[0][1:]), source),
+    }
+
+
+def errors_of_long_pairs(device):
+    pairs = hard_long_pairs().values()
+    observed = flat([([read], [haplotype]) for read, haplotype in pairs], device=device)
+    return np.abs(observed - [long_likelihood(*pair) for pair in pairs]).tolist()
 
 
 def uneven_groups():
@@ -99,12 +152,72 @@ def test_long_reads_and_likelihoods_beyond_float64(device):
     assert_matches_textbook([random_group(1, [512, 513], 1, 520, (25, 45)), unrelated], device)
 
 
-def test_a_pair_gets_the_same_bits_alone_in_any_batch_and_on_any_threads(device, monkeypatch):
+def test_the_two_textbooks_agree():
+    (read,), (haplotype,) = random_group(4, [30], 1, 40)
+    read = (read[0].replace("N", "A"), *read[1:])
+    assert long_likelihood(read, haplotype) == pytest.approx(likelihood(read, haplotype), abs=1e-10)
+
+
+def test_kilobases_with_long_gaps_and_poor_matches(device):
+    np.testing.assert_array_less(errors_of_long_pairs(device), TOLERANCE)
+
+
+@pytest.mark.parametrize("name", simd.supported()[:-1])
+def test_kilobases_on_narrower_instruction_sets(with_simd, name):
+    code = "from calling.test_pairhmm import *; print(errors_of_long_pairs('cpu'))"
+    np.testing.assert_array_less(json.loads(with_simd(name, code)), TOLERANCE)
+
+
+def test_a_short_read_that_fits_everywhere_on_a_long_haplotype():
+    read, haplotype = with_qualities("AAA"), "A" * 20_000
+    assert flat([([read], [haplotype])], device="cpu") == pytest.approx(
+        likelihood(read, haplotype), abs=TOLERANCE
+    )
+
+
+@pytest.mark.parametrize("length", [256, 304, 305, 512])
+def test_rounding_does_not_add_up_over_equal_qualities(length):
+    (haplotype,) = pieces(525)
+    reads = [with_qualities(haplotype[5 : 5 + length], qualities) for qualities in ("0??+", "&Q8(", "%[0+")]
+    expected = [long_likelihood(read, haplotype) for read in reads]
+    np.testing.assert_allclose(flat([(reads, [haplotype])], device="cpu"), expected, rtol=0, atol=TOLERANCE)
+
+
+def test_gaps_across_what_haplotypes_share(device):
+    """Reads begin, end and have gaps on both sides of the column where shared heads and tails meet."""
+    left, middle, right = pieces(150, 7, 140)
+    haplotypes = [left + allele + right for allele in ("", "A", "C", "C", middle, middle[:3])]
+    source = left + middle + right
+    texts = [source[start : start + 13] for start in range(135, 160, 2)]
+    texts += [source[120:cut] + source[cut + 12 : 190] for cut in range(136, 160, 4)]
+    texts += [source[130:cut] + "TTGTTGTTG" + source[cut:175] for cut in range(148, 160, 2)]
+    reads = [with_qualities(text) for text in [*texts, "GGGG" + left[:20], right[-20:] + "GGGG"]]
+    expected = [[long_likelihood(read, haplotype) for haplotype in haplotypes] for read in reads]
+    (observed,) = read_likelihoods([(reads, haplotypes)], device=device)
+    np.testing.assert_allclose(observed, expected, rtol=0, atol=TOLERANCE)
+    np.testing.assert_array_equal(observed[:, 2], observed[:, 3])
+
+
+def test_more_reads_and_haplotypes_than_are_taken_at_once(device):
+    reads, haplotypes = random_group(5, [1, 9, 30, 45], 300, 50)
+    (observed,) = read_likelihoods([(reads * 150, haplotypes)], device=device)
+    apart = flat([(reads, [haplotype]) for haplotype in haplotypes], device=device).reshape(300, 4).T
+    np.testing.assert_allclose(observed[:4], apart, rtol=0, atol=TOLERANCE)
+    np.testing.assert_array_equal(observed, np.tile(observed[:4], (150, 1)))
+
+
+def test_a_read_that_overflows_leaves_the_others_alone(device):
+    reads, haplotypes = random_group(6, [8, 12, 16] * 20, 3, 30)
+    overflowing = [with_qualities("ACGTACGTACGTACGT"[:length], "?!!+") for length in [8, 12, 16] * 20]
+    mixed = [read for pair in zip(reads, overflowing, strict=True) for read in pair]
+    together, alone = read_likelihoods([(mixed, haplotypes), (reads, haplotypes)], device=device)
+    np.testing.assert_array_equal(together[::2], alone)
+
+
+def test_a_read_gets_the_same_bits_alone_in_any_batch_and_on_any_threads(device, monkeypatch):
     groups = uneven_groups()
     together = flat(groups, device=device, threads=1)
-    alone = [
-        ([read], [haplotype]) for reads, haplotypes in groups for read in reads for haplotype in haplotypes
-    ]
+    alone = [([read], haplotypes) for reads, haplotypes in groups for read in reads]
     np.testing.assert_array_equal(flat(alone, device=device), together)
     monkeypatch.setattr(likelihoods, "_CPU_BATCH_CELLS", 30_000)
     monkeypatch.setattr(likelihoods, "_GPU_BATCH_CELLS", 30_000)
@@ -112,7 +225,8 @@ def test_a_pair_gets_the_same_bits_alone_in_any_batch_and_on_any_threads(device,
 
 
 @pytest.mark.gpu
-def test_every_read_length_agrees_between_gpu_and_cpu():
+def test_every_read_length_agrees_between_gpu_and_cpu(monkeypatch):
+    monkeypatch.setattr(pairhmm_tape, "_LONGEST_READ", LONGEST_FLOAT32_READ)  # float32 on both
     groups = [random_group(1, range(1, 514), 2, 530, (25, 45))]
     np.testing.assert_allclose(flat(groups, device="gpu"), flat(groups, device="cpu"), rtol=0, atol=1e-6)
 
@@ -140,6 +254,16 @@ def test_empty_groups_bytes_and_lower_case(device):
 def test_bad_groups_are_refused(device, group, message):
     with pytest.raises(ValueError, match=message):
         read_likelihoods([group], device=device)
+
+
+@pytest.mark.parametrize(("length", "place"), [(1, 0), (6, 0), (6, 3), (6, 5), (600, 599)])
+@pytest.mark.parametrize("byte", [0, 32, 127, 128, 255])
+def test_a_bad_quality_is_found_wherever_it_is(length, place, byte):
+    for field in range(1, 5):
+        packed = pack_groups([([READ, with_qualities("A" * length), READ], ["ACGTA", "ACCTA"])])
+        packed.reads[len(READ[0]) + place, field] = byte
+        with pytest.raises(ValueError, match="read 1 has a quality outside Phred"):
+            packed_read_likelihoods(packed, device="cpu")
 
 
 def test_packed_arrays_that_point_outside_are_refused():

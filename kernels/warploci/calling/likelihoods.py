@@ -14,7 +14,7 @@ from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
 
 _CELLS_A_CORE_SECOND = 1e10
-_CPU_BATCH_CELLS, _GPU_BATCH_CELLS = 1e8, 8e9
+_CPU_BATCH_CELLS, _GPU_BATCH_CELLS = 5e8, 8e9
 # A base or a result costs about this many cells. Counting them bounds a batch's memory and 32-bit indexes.
 _CELLS_AN_ITEM = 100
 

@@ -1,4 +1,4 @@
-"""Looking up a small table of float32 values, with another index in each lane."""
+"""Looking up a small table of floats, with another index in each lane."""
 
 from typing import Any
 
@@ -8,10 +8,18 @@ from numba.core import cgutils
 
 from warploci.device.lanes import call_llvm, register_of
 from warploci.device.simd import INSTRUCTION_SET
-from warploci.device.vectors import intrinsic
+from warploci.device.vectors import address_of, intrinsic
 
 # `look_up` loads whole registers, so a table's array needs this many elements after its last entry.
 TABLE_PADDING = 16
+
+
+def _lane_by_lane(builder: Any, table: Any, index: Any, vector: Any) -> Any:
+    found = ir.Constant(vector, None)
+    for lane in map(cgutils.int32_t, range(vector.count)):
+        entry = builder.load(builder.gep(table, [builder.extract_element(index, lane)]))
+        found = builder.insert_element(found, entry, lane)
+    return found
 
 
 @intrinsic(prefer_literal=True)
@@ -33,16 +41,35 @@ def look_up(_: Any, array: Any, start: Any, size: Any, indices: Any) -> Any:
             return call_llvm(builder, "x86.avx512.permvar.sf.512", vector, [part(0), index])
         if INSTRUCTION_SET == "avx512":
             return call_llvm(builder, "x86.avx512.vpermi2var.ps.512", vector, [part(0), index, part(16)])
-        found = ir.Constant(vector, None)
         if INSTRUCTION_SET == "avx2":
+            found = ir.Constant(vector, None)
             for first in range(0, size.literal_value, 8):
                 reached = builder.icmp_signed(">=", index, ir.Constant(index.type, first))
                 entries = call_llvm(builder, "x86.avx2.permps", vector, [part(first), index])
                 found = builder.select(reached, entries, found)
             return found
-        for lane in map(cgutils.int32_t, range(result.count)):
-            entry = builder.load(builder.gep(table, [builder.extract_element(index, lane)]))
-            found = builder.insert_element(found, entry, lane)
-        return found
+        return _lane_by_lane(builder, table, index, vector)
 
     return result(array, types.intp, size, indices), code
+
+
+@intrinsic(prefer_literal=True)
+def look_up_wide(_: Any, array: Any, size: Any, indices: Any) -> Any:
+    """`array[indices]` of float64, for 64-bit lanes below `size`, a constant. A size of 16 is fastest."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+    result = register_of(types.float64)
+
+    def code(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vector, index = context.get_value_type(result), values[2]
+        if INSTRUCTION_SET == "avx512" and size.literal_value == 16:
+            parts = (
+                address_of(context, builder, array, values[0], cgutils.int32_t(n), result) for n in (0, 8)
+            )
+            low, high = (builder.load(part, align=8, typ=vector) for part in parts)
+            return call_llvm(builder, "x86.avx512.vpermi2var.pd.512", vector, [low, index, high])
+        return _lane_by_lane(
+            builder, context.make_array(array)(context, builder, values[0]).data, index, vector
+        )
+
+    return result(array, size, indices), code

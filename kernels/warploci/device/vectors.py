@@ -65,6 +65,19 @@ def load_as(_: Any, array: Any, index: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def load_word(_: Any, array: Any, index: Any) -> Any:
+    """The four bytes from `index` on as one uint32, the first lowest."""
+
+    def code(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = address_of(context, builder, array, values[0], values[1], Lanes(types.uint32, 1))
+        return builder.load(
+            builder.bitcast(address, cgutils.int32_t.as_pointer()), align=1, typ=cgutils.int32_t
+        )
+
+    return types.uint32(array, types.intp), code
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Write the lanes from `index` on, converted to the array's type."""
     stored = Lanes(array.dtype, value.count)
