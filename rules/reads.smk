@@ -1,30 +1,15 @@
 # From FASTQ, BAM or CRAM to the cohort's variant calls.
 
 if "reads" in settings:
-    from warploci.formats.sample_sheet import SAMPLE_NAME, read_sample_sheet
 
-    with plain_errors():
-        SAMPLES = read_sample_sheet(settings["reads"]["samples"])
+    include: "reads_settings.smk"
 
-    REFERENCE = "results/reference/genome.fa"
-    MAPPING_INDEX = "results/reference/minibwa"
-    MAPPED = "results/reads/{sample}.bam"
-    MB_A_THREAD = 20  # small inputs take one core each, so that many run side by side
-    OWN_INDEX = "results/reads/indexes/{sample}/{number}.index"
-    # Each sample's (alignment, index) pairs: the files that the user gave, then the one mapped here.
-    ALIGNMENTS = {
-        sample: [
-            (path, OWN_INDEX.format(sample=sample, number=number))
-            for number, path in enumerate(files.alignments)
-        ]
-        + [(MAPPED.format(sample=sample), MAPPED.format(sample=sample) + ".bai")] * bool(files.lanes)
-        for sample, files in SAMPLES.items()
-    }
-    TARGETS.append(CALLS)
+    TARGETS += [CALLS, "results/variants/summary.tsv"]
+    TARGETS += expand(GVCF, sample=SAMPLES) if READS["gvcf"] else []
 
     rule copy_reference:
         input:
-            settings["reads"]["reference"],
+            READS["reference"],
         output:
             fasta=REFERENCE,
             fai=f"{REFERENCE}.fai",
@@ -69,7 +54,7 @@ if "reads" in settings:
             fastq=lambda wildcards: [path for lane in SAMPLES[wildcards.sample].lanes for path in lane],
         output:
             bam=MAPPED,
-            bai=f"{MAPPED}.bai",
+            bam_index=MAPPED + BAM_INDEX,
         log:
             "logs/reads/map/{sample}.log",
         benchmark:
@@ -87,23 +72,22 @@ if "reads" in settings:
             runtime=growing(10, 0.02),
         params:
             lanes=lambda wildcards: SAMPLES[wildcards.sample].lanes,
+            mark_duplicates=READS["mark_duplicates"],
             code=code_digest("warploci.calling.mapping"),
         script:
             "../scripts/map_reads.py"
 
     rule index_alignment:
         input:
-            alignment=lambda wildcards: SAMPLES[wildcards.sample].alignments[int(wildcards.number)],
+            alignment=lambda wildcards: GIVEN_ALIGNMENTS[wildcards.name],
             reference=REFERENCE,
             reference_index=f"{REFERENCE}.fai",
         output:
             OWN_INDEX,
         log:
-            "logs/reads/index/{sample}/{number}.log",
+            "logs/reads/index/{name}.log",
         benchmark:
-            "logs/reads/index/{sample}/{number}.time.tsv"
-        wildcard_constraints:
-            sample=SAMPLE_NAME,
+            "logs/reads/index/{name}.time.tsv"
         conda:
             CPU_ENV
         threads: 1
@@ -115,29 +99,83 @@ if "reads" in settings:
         script:
             "../scripts/index_alignment.py"
 
+    rule call_shard:
+        input:
+            **caller_files(SAMPLES),
+        output:
+            part=temp("results/variants/parts/{shard}of{shards}.bgz"),
+            counts=temp("results/variants/parts/{shard}of{shards}.npz"),
+        log:
+            "logs/reads/shards/{shard}of{shards}.log",
+        benchmark:
+            "logs/reads/shards/{shard}of{shards}.time.tsv"
+        conda:
+            DEVICE_ENV
+        threads: CALLING_THREADS
+        resources:
+            mem_mb=growing(CALLING_MB),
+            runtime=growing(20, 0.002 / SHARDS),
+            gpu=GPUS,
+            device=DEVICE,
+        params:
+            alignments=ALIGNMENTS,
+            options=CALLER_OPTIONS,
+            code=code_digest("warploci.calling.stage"),
+        script:
+            "../scripts/call_shard.py"
+
+    # With several shards, this only joins them.
     rule call_variants:
         input:
-            alignments=[path for pairs in ALIGNMENTS.values() for pair in pairs for path in pair],
-            reference=REFERENCE,
-            reference_index=f"{REFERENCE}.fai",
+            **caller_files(SAMPLES),
+            parts=[f"{part}.bgz" for part in PARTS],
+            counts=[f"{part}.npz" for part in PARTS],
         output:
             vcf=CALLS,
-            tbi=f"{CALLS}.tbi",
+            vcf_index=CALLS + VCF_INDEX,
+            summary=expand("results/variants/{name}", name=["summary.tsv", "depth.png", "quality.png"]),
         log:
             "logs/reads/call_variants.log",
         benchmark:
             "logs/reads/call_variants.time.tsv"
         conda:
             DEVICE_ENV
-        threads: 4
+        threads: 1 if PARTS else CALLING_THREADS
         resources:
-            mem_mb=growing(3000 + 10 * len(SAMPLES)),
+            mem_mb=growing(CALLING_MB),
+            runtime=growing(20, 0.0001 if PARTS else 0.002),
+            gpu=0 if PARTS else GPUS,
+            device="cpu" if PARTS else DEVICE,
+        params:
+            alignments=ALIGNMENTS,
+            options=CALLER_OPTIONS,
+            code=code_digest("warploci.calling.stage"),
+        script:
+            "../scripts/call_variants.py"
+
+    rule write_gvcf:
+        input:
+            unpack(lambda wildcards: caller_files([wildcards.sample])),
+        output:
+            gvcf=GVCF,
+            gvcf_index=GVCF + VCF_INDEX,
+        log:
+            "logs/reads/gvcf/{sample}.log",
+        benchmark:
+            "logs/reads/gvcf/{sample}.time.tsv"
+        wildcard_constraints:
+            sample=SAMPLE_NAME,
+        conda:
+            DEVICE_ENV
+        threads: lambda wildcards, input: min(16, 1 + int(input.size_mb / MB_A_THREAD))
+        resources:
+            mem_mb=growing(3000),
             runtime=growing(20, 0.002),
             gpu=GPUS,
             device=DEVICE,
         params:
-            alignments=ALIGNMENTS,
-            options={key: settings["reads"][key] for key in ("ploidy", "min_quality", "min_mapping_quality")},
-            code=code_digest("warploci.calling.caller"),
+            alignments=lambda wildcards: ALIGNMENTS[wildcards.sample],
+            options=lambda wildcards: calling.gvcf_options(CALLER_OPTIONS, wildcards.sample),
+            code=code_digest("warploci.calling.api"),
         script:
-            "../scripts/call_variants.py"
+            "../scripts/write_gvcf.py"

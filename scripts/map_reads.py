@@ -7,5 +7,6 @@ with job_log(snakemake.log[0]):
         snakemake.params.lanes,
         snakemake.output.bam,
         sample=snakemake.wildcards.sample,
+        mark_duplicates=snakemake.params.mark_duplicates,
         threads=snakemake.threads,
     )

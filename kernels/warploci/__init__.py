@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that a job imports only the stage that it runs.
 _EXPORTS = {
-    "calling.caller": ["call_variants"],
+    "calling.api": ["call_variants"],
     "calling.likelihoods": ["read_likelihoods", "packed_read_likelihoods"],
     "calling.mapping": ["build_index", "map_reads"],
     "calling.packed": ["PackedGroups", "pack_groups"],

@@ -1,41 +1,40 @@
-from types import SimpleNamespace
-
 import pytest
 
-from warploci.calling.mapping import build_index, map_reads
+from calling.cohorts import records, simulate_cohort, write_bam
+from warploci.calling.api import call_variants
 from warploci.formats.reference import copy_reference
-from warploci.simulate.reads import random_genome, write_fasta, write_reads
-from warploci.simulate.variants import apply_variants, random_variants
+from warploci.simulate.reads import write_fasta
 
 
 @pytest.fixture(scope="session")
 def simulate(tmp_path_factory):
     """simulate(...) gives a mapped cohort, with the variants that were planted in it."""
-
-    def run(samples, ploidy=2, depth=30, spacing=150, seed=1):
-        folder = tmp_path_factory.mktemp("cohort")
-        genome = random_genome({"one": 9000, "two": 3000}, seed)
-        variants = random_variants(genome, samples, ploidy, spacing=spacing, seed=seed)
-        write_fasta(folder / "simulated.fa", genome)
-        copy_reference(folder / "simulated.fa", folder / "genome.fa")
-        build_index(folder / "genome.fa", folder / "index")
-        lanes = {f"s{n}": [folder / f"s{n}_{mate}.fastq" for mate in (1, 2)] for n in range(samples)}
-        for number, (name, lane) in enumerate(lanes.items()):
-            haplotypes = [apply_variants(genome, variants, number, copy) for copy in range(ploidy)]
-            write_reads(haplotypes, *lane, depth=depth, seed=number)
-            map_reads(folder / "index", [lane], folder / f"{name}.bam", sample=name)
-        return SimpleNamespace(
-            genome=genome,
-            variants=variants,
-            reference=folder / "genome.fa",
-            index=folder / "index",
-            lanes=lanes,
-            alignments={name: [folder / f"{name}.bam"] for name in lanes},
-        )
-
-    return run
+    return lambda *arguments, **options: simulate_cohort(
+        tmp_path_factory.mktemp("cohort"), *arguments, **options
+    )
 
 
 @pytest.fixture(scope="session")
 def cohort(simulate):
     return simulate(3)
+
+
+@pytest.fixture(scope="session")
+def hard_cohort(simulate):
+    return simulate(4, depth=25, spacing=100, length=40_000, is_hard=True)
+
+
+@pytest.fixture
+def call_reads(tmp_path):
+    """call_reads(contig, {sample: reads}) gives the VCF records of reads as `write_bam` takes them."""
+
+    def run(contig, samples, **options):
+        write_fasta(tmp_path / "given.fa", {"c": contig})
+        copy_reference(tmp_path / "given.fa", tmp_path / "genome.fa")
+        alignments = {sample: [tmp_path / f"{sample}.bam"] for sample in samples}
+        for sample, reads in samples.items():
+            write_bam(*alignments[sample], "c", len(contig), reads)
+        call_variants(tmp_path / "genome.fa", alignments, tmp_path / "calls.vcf.gz", device="cpu", **options)
+        return records(tmp_path / "calls.vcf.gz")
+
+    return run

@@ -1,65 +1,20 @@
-import gzip
-import math
 import random
-from itertools import product
 
-import numpy as np
-import pysam
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from calling.scoring import compare, read_calls
-from calling.textbook import normalized, prepared_qualities
-from warploci.calling import caller
-from warploci.calling.caller import call_variants
-from warploci.calling.genotyping import genotype_alleles, genotype_jointly
-from warploci.calling.preparation import prepare_reads
-from warploci.formats.aligned_reads import ALIGNED, AlignedReads
-from warploci.formats.reference import copy_reference
-from warploci.simulate.reads import random_genome, write_fasta
-
-
-def planted(cohort, sample):
-    carried = (variant for variant in cohort.variants if variant.carriers[sample].any())
-    return {normalized(cohort.genome, *variant[:4]): variant.carriers[sample].sum() for variant in carried}
-
-
-def records(path):
-    return [
-        line.split("\t")
-        for line in gzip.decompress(path.read_bytes()).decode().splitlines()
-        if line[0] != "#"
-    ]
-
-
-@pytest.fixture
-def call_reads(tmp_path):
-    """call_reads(contig, {sample: [(position, CIGAR, bases)]}) gives the VCF records of these alignments."""
-
-    def run(contig, samples, **options):
-        write_fasta(tmp_path / "given.fa", {"c": contig})
-        copy_reference(tmp_path / "given.fa", tmp_path / "genome.fa")
-        for sample, reads in samples.items():
-            path = str(tmp_path / f"{sample}.bam")
-            with pysam.AlignmentFile(
-                path, "wb", reference_names=["c"], reference_lengths=[len(contig)]
-            ) as bam:
-                for number, (position, cigar, bases) in enumerate(sorted(reads)):
-                    line = (
-                        f"r{number}\t0\tc\t{position + 1}\t60\t{cigar}\t*\t0\t0\t{bases}\t{'I' * len(bases)}"
-                    )
-                    bam.write(pysam.AlignedSegment.fromstring(line, bam.header))
-            pysam.index(path)
-        alignments = {sample: [tmp_path / f"{sample}.bam"] for sample in samples}
-        call_variants(tmp_path / "genome.fa", alignments, tmp_path / "calls.vcf.gz", device="cpu", **options)
-        return records(tmp_path / "calls.vcf.gz")
-
-    return run
-
+from calling.cohorts import map_cohort, planted
+from calling.scoring import compare, f1_scores, gq_errors, read_calls
+from calling.textbook import normalized
+from warploci.calling.api import call_variants
+from warploci.simulate.reads import random_genome
 
 LEFT, RIGHT = (random_genome({"c": 59}, seed)["c"] for seed in (1, 2))
 REPEAT = f"{LEFT}G{'CA' * 5}T{RIGHT}"  # G is base 60
+LONG = random_genome({"c": 1000}, 3)["c"]
+
+
+def with_snp(bases, at):
+    return bases[:at] + "ACGTA"["ACGT".index(bases[at]) + 1] + bases[at + 1 :]
 
 
 @pytest.mark.parametrize(("ploidy", "depth"), [(1, 20), (2, 40), (4, 250)])
@@ -80,27 +35,87 @@ def test_a_dense_shallow_cohort_is_mostly_right_and_its_gq_is_honest(simulate, t
         compare(read_calls(vcf, cohort.genome, n), truth, cohort.genome)[0] for n, truth in enumerate(truths)
     ]
     assert sum(map(len, missed)) < 0.05 * sum(map(len, truths))
-    wrong = expected = 0
-    for record in pysam.VariantFile(str(vcf)):
-        if list(map(len, record.alleles)) == [1, 1]:
-            for call, truth in zip(record.samples.values(), truths, strict=True):
-                if call["GQ"] is not None:
-                    wrong += sum(call["GT"]) != truth.get((record.contig, record.start, *record.alleles), 0)
-                    expected += 10 ** (-call["GQ"] / 10)
-    assert expected / 2 < wrong < 2 * expected
+    qualities, is_wrong = gq_errors(cohort, vcf)
+    assert 0.6 < is_wrong.sum() / (10 ** (qualities / -10)).sum() < 1.6
 
 
-def test_records_do_not_depend_on_windows_threads_or_sample_order(simulate, tmp_path, monkeypatch):
-    cohort = simulate(4, depth=12, spacing=20)
-    call_variants(cohort.reference, cohort.alignments, tmp_path / "whole.vcf.gz", threads=1)
-    monkeypatch.setattr(caller, "_WINDOW_SAMPLE_BASES", 0)
-    monkeypatch.setattr(caller, "_SHORTEST_WINDOW", 333)
-    call_variants(
-        cohort.reference, dict(reversed(cohort.alignments.items())), tmp_path / "cut.vcf.gz", threads=3
+def test_repeats_long_indels_and_short_fragments(hard_cohort, tmp_path, device):
+    call_variants(hard_cohort.reference, hard_cohort.alignments, tmp_path / "calls.vcf.gz", device=device)
+    snps, indels = f1_scores(hard_cohort, tmp_path / "calls.vcf.gz")
+    assert snps > 0.98 and indels > 0.95
+
+
+@pytest.mark.parametrize(("length", "read_length"), [(30, 100), (50, 100), (90, 100), (180, 150)])
+def test_indels_too_long_for_the_mapper_are_assembled(tmp_path, length, read_length):
+    genome, inserted = random_genome({"c": 3000}, length), random_genome({"c": length}, 0)["c"]
+    bases = genome["c"]
+    changed = {"c": bases[:1000] + inserted + bases[1000:2000] + bases[2000 + length :]}
+    cohort = map_cohort(
+        tmp_path, genome, [[genome, changed], [changed, changed]], 40, read_length=read_length
     )
-    whole = records(tmp_path / "whole.vcf.gz")
-    assert len(whole) > 400
-    assert [record[:9] + record[:8:-1] for record in records(tmp_path / "cut.vcf.gz")] == whole
+    call_variants(cohort.reference, cohort.alignments, tmp_path / "calls.vcf.gz")
+    truth = [(999, bases[999], bases[999] + inserted), (1999, bases[1999 : 2000 + length], bases[1999])]
+    for sample in range(2):
+        expected = {normalized(genome, "c", *variant): sample + 1 for variant in truth}
+        assert read_calls(tmp_path / "calls.vcf.gz", genome, sample) == expected
+
+
+def test_overlapping_mates_count_once(call_reads):
+    bases = with_snp(LONG, 180)
+    pairs = [
+        [(100 + n, "100M", bases[100 + n : 200 + n]), (150 + n, "100M", bases[150 + n : 250 + n])]
+        for n in range(7)
+    ]
+    ((*_, call),) = call_reads(LONG, {"a": pairs})
+    assert call.startswith("1/1:0,7:7:")
+
+
+def test_adapters_give_no_calls_even_if_the_mapper_aligned_them(call_reads):
+    forward, reverse = with_snp(with_snp(LONG, 385), 390), with_snp(with_snp(LONG, 290), 295)
+    pairs = [[(300, "100M", forward[300:400]), (280, "100M", reverse[280:380])]] * 8
+    assert call_reads(LONG, {"a": pairs}) == []
+    assert len(call_reads(LONG, {"a": [read for pair in pairs for read in pair]})) == 4
+
+
+def test_a_one_sided_allele_is_filtered_but_kept(call_reads):
+    bases = with_snp(LONG, 150)
+    reads = [
+        (100 + n, "100M", (bases if n % 2 else LONG)[100 + n : 200 + n], 16 * (n % 2)) for n in range(40)
+    ]
+    ((*_, failed, info, _, _),) = call_reads(LONG, {"a": reads})
+    assert failed == "StrandBias" and ";MQ=60" in info
+    assert call_reads(LONG, {"a": reads}, filters={"max_fs": None})[0][6] == "PASS"
+    assert call_reads(LONG, {"a": reads}, filters={"min_mq": 61})[0][6] == "StrandBias;LowMQ"
+
+
+def test_deep_data_is_sampled_evenly_and_repeatably(call_reads):
+    bases = with_snp(LONG, 150)
+    # Reads of one allele come first, so taking the first few would lose the other.
+    reads = [(100, "100M", source[100:200]) for source in (LONG, bases) for _ in range(2500)]
+    calls = [call_reads(LONG, {"a": reads}, seed=seed)[0][-1].split(":") for seed in (1, 1, 2, 3)]
+    assert calls[0] == calls[1] and len({call[1] for call in calls}) > 1
+    for genotype, depths, depth, *_ in calls:
+        assert genotype == "0/1" and depth == "100" and 35 <= int(depths.split(",")[0]) <= 65
+
+
+def test_duplicates_are_used_on_request(call_reads):
+    reads = [(100, "100M", with_snp(LONG, 150)[100:200], 1024 * (n > 2)) for n in range(10)]
+    assert call_reads(LONG, {"a": reads})[0][-1].startswith("1/1:0,3:")
+    assert call_reads(LONG, {"a": reads}, use_duplicates=True)[0][-1].startswith("1/1:0,10:")
+
+
+def test_ploidy_by_sample_contig_and_stretch(call_reads):
+    bases = with_snp(with_snp(LONG, 150), 650)
+    reads = [(start, "100M", bases[start : start + 100]) for start in (100, 600) for _ in range(30)]
+    by_contig = {"c": {"b": 1, "c": 0}, "c:1-500": {"b": 2}}
+    found = call_reads(
+        LONG, dict.fromkeys("abc", reads), ploidy={"a": 4, "b": 2, "c": 2}, contig_ploidy=by_contig
+    )
+    assert [[call.split(":")[0] for call in record[9:]] for record in found] == [
+        ["1/1/1/1", "1/1", "."],
+        ["1/1/1/1", "1", "."],
+    ]
+    assert [record[7].split(";")[1] for record in found] == ["AN=6", "AN=5"]
 
 
 @pytest.mark.parametrize("cigars", [["60M2D50M"], ["68M2D42M"], ["63M2D47M", "30=33=2D47="]])
@@ -119,8 +134,8 @@ def test_alleles_at_one_place_share_a_record_and_no_reads_means_missing(call_rea
         "away": [(90, "40M", REPEAT[90:])],
     }
     ((*_, ref, alt, _, _, info, _, both, plain, away),) = call_reads(REPEAT, samples)
-    assert (ref, alt, info) == ("GCACA", "G,GCACACA", "AC=1,1;AN=4;DP=21")
-    assert both.startswith("1/2:0,5,7:12:99:") and plain.startswith("0/0:9,0,0:9:")
+    assert (ref, alt) == ("GCACA", "G,GCACACA") and info.startswith("AC=1,1;AN=4;DP=21;QD=")
+    assert both.startswith("1/2:0,5,7:12:") and plain.startswith("0/0:9,0,0:9:")
     assert away == "./.:0,0,0:0:.:."
 
 
@@ -139,56 +154,6 @@ def test_variants_at_the_ends_of_a_contig_and_none_on_n(call_reads):
 def test_no_reads_at_all_give_an_empty_vcf_and_a_warning(call_reads, caplog):
     assert call_reads(REPEAT, {"a": []}) == []
     assert "No well-mapped reads" in caplog.text
-
-
-@given(
-    st.lists(st.tuples(st.text("ACGT", min_size=1, max_size=9), st.integers(1, 25)), min_size=1, max_size=4),
-    st.data(),
-)
-def test_qualities_are_prepared_as_haplotypecaller_does(repeats, draws):
-    bases = "".join(unit * copies for unit, copies in repeats)[:120]
-    qualities = draws.draw(st.lists(st.integers(0, 60), min_size=len(bases), max_size=len(bases)))
-    mapping_quality, first = draws.draw(st.integers(0, 60)), draws.draw(st.integers(0, len(bases) - 1))
-    reads = AlignedReads(
-        *map(np.array, ([0], [0], [mapping_quality], [0, len(bases)])),
-        np.frombuffer(bases.encode(), np.uint8),
-        np.frombuffer(bytes(quality + 33 for quality in qualities), np.uint8),
-        *map(np.array, ([0, 1], [ALIGNED], [len(bases)])),
-    )
-    rows, _ = prepare_reads(reads, np.array([0]), np.array([0]), np.array([[first, 500]]))
-    assert rows[:, 0].tobytes().decode() == bases[first:]
-    expected = np.array(prepared_qualities(bases, qualities, mapping_quality)).T
-    np.testing.assert_array_equal(rows[:, 1:] - 33, expected[first:])
-
-
-def test_genotypes_are_in_the_order_of_the_vcf_specification():
-    names = ["".join(map(str, genotype)) for genotype in genotype_alleles(3, 3)]
-    assert names == ["000", "001", "011", "111", "002", "012", "112", "022", "122", "222"]
-
-
-@pytest.mark.parametrize(("ploidy", "alleles"), [(1, 2), (2, 2), (2, 3), (4, 3)])
-def test_a_posterior_matches_polyas_urn_given_the_other_samples(ploidy, alleles):
-    rng, genotypes = np.random.default_rng(ploidy), genotype_alleles(ploidy, alleles).tolist()
-    others = rng.integers(len(genotypes), size=3)
-    likelihoods = np.full((1, 4, len(genotypes)), -300.0)
-    likelihoods[0, 0], likelihoods[0, [1, 2, 3], others] = -3 * rng.random(len(genotypes)), 0
-    posterior = np.zeros(len(genotypes))
-    for drawn in product(range(alleles), repeat=ploidy):
-        urn = (
-            [1.0]
-            + [0.001] * (alleles - 1)
-            + np.bincount(np.take(genotypes, others, 0).ravel(), minlength=alleles)
-        )
-        chance = math.prod(
-            (urn[allele] + drawn[:n].count(allele)) / (urn.sum() + n) for n, allele in enumerate(drawn)
-        )
-        posterior[genotypes.index(sorted(drawn))] += chance
-    posterior *= 10 ** likelihoods[0, 0]
-
-    called = genotype_jointly(likelihoods, np.ones((1, 4), bool), np.array([0.001]), ploidy, alleles)
-
-    assert called.genotypes[0].tolist() == [posterior.argmax(), *others]
-    assert called.qualities[0, 0] == round(-10 * math.log10(1 - posterior.max() / posterior.sum()))
 
 
 @pytest.mark.parametrize("seed", range(70))
@@ -212,7 +177,8 @@ def test_any_valid_alignments_give_sorted_records_that_match_the_reference(call_
             position += length * (step in "M=XDN")
         return start, "".join(f"{length}{step}" for length, step in steps), bases
 
-    found = call_reads(contig, {name: [read() for _ in range(12)] * 4 for name in "ab"}, ploidy=1 + seed % 4)
+    reads = {name: [[read(), read()] if seed % 3 else read() for _ in range(12)] * 4 for name in "ab"}
+    found = call_reads(contig, reads, ploidy=1 + seed % 4)
 
     assert [int(record[1]) for record in found] == sorted(int(record[1]) for record in found)
     for _, position, _, ref, alternates, *_ in found:

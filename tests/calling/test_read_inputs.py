@@ -4,10 +4,13 @@ from pathlib import Path
 import pysam
 import pytest
 
-from warploci.calling.caller import call_variants
+from warploci.calling.api import call_variants
+from warploci.calling.settings import caller_options, gvcf_options
 from warploci.errors import InputError
 from warploci.formats.bam import index_alignment
+from warploci.formats.bed import read_bed
 from warploci.formats.fastq import Reads, read_fastq
+from warploci.formats.genome import Axis
 from warploci.formats.reference import contig_lengths, copy_reference
 from warploci.formats.sample_sheet import SampleFiles, read_sample_sheet
 from warploci.simulate.reads import write_fasta
@@ -105,6 +108,8 @@ def test_sheet_with_lanes_and_paths_from_either_folder(write):
         ("sample,fastq1,fastq2\na,,2.fq", "'a' has fastq2"),
         ("sample,fastq1,alignment\na,1.fq,2.fq", "'a' has fastq1 and alignment"),
         ("sample,fastq1\na,1.fq\nb,NA", "'b' has no file"),
+        ("sample,fastq1,ploidy\na,1.fq,two", "column 'ploidy': 'two' is not a ploidy"),
+        ("sample,fastq1,ploidy\na,1.fq,2\na,2.fq,4", "line 3.*has 4 here, but 2 above"),
     ],
 )
 def test_bad_sheet(write, text, message):
@@ -137,14 +142,12 @@ def test_bad_reference(write, text, message):
 
 
 def test_bad_alignments(cohort, write):
-    bam, header = cohort.alignments["s0"][0], "@SQ\tSN:one\tLN:9000\n@RG\tID:1\tSM:a\n@RG\tID:2\tSM:b\n"
+    bam = cohort.alignments["s0"][0]
     pysam.sort("-n", "-o", "named.bam", str(bam))
-    pysam.AlignmentFile("two.bam", "wb", header=pysam.AlignmentHeader.from_text(header)).close()
     write_fasta("other.fa", cohort.genome | {"two": "ACGT"})
     for path, reference, message in [
         (write("cut.bam", bam.read_bytes()[:-5000]), cohort.reference, "cannot be read.*truncated"),
         ("named.bam", cohort.reference, "not sorted"),
-        ("two.bam", cohort.reference, "several samples"),
         (cohort.lanes["s0"][0], cohort.reference, "BAM or CRAM"),
         (bam, "other.fa", "the contig 'two' has 3,000 bases, but 4 in the reference"),
     ]:
@@ -158,7 +161,67 @@ def test_a_cram_of_another_reference_is_refused(cohort, write):
         "-C", "-T", str(cohort.reference), "-o", "a.cram", str(cohort.alignments["s0"][0]), catch_stdout=False
     )
     write_fasta("other.fa", {name: bases[::-1] for name, bases in cohort.genome.items()})
-    index_alignment("a.cram", "other.fa", "index")
+    with pytest.raises(InputError, match=r"'one' has other bases.*the very reference"):
+        index_alignment("a.cram", "other.fa", "index")
+    index_alignment("a.cram", cohort.reference, "index")
     with pytest.raises(InputError, match="the very reference"):
         call_variants("other.fa", {"a": [("a.cram", "index")]}, "calls.vcf.gz")
     assert not list(Path().glob("*calls*"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a\t0\t10\na\t5\t20\nb\t90\t100\n",
+        "\ufefftrack name=x\r\n#note\r\nb\t90\t100\tgene one\t0\t+\r\n\r\na\t0\t20",
+        'Panel 2\n"chrom","start","end"\n"a",0,20\n,,\n"b",90,100\n',
+        "a  0 20\nb;90;100\n",
+    ],
+)
+def test_bed_as_it_is_saved(write, text):
+    axis = Axis({"a": 50, "b": 100})
+    spans = read_bed(write("t.bed", text), axis)
+    assert (spans - axis.contigs[:, :1]).tolist() == [[0, 20], [90, 100]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "holds no targets"),
+        ("a\t0\t5\nchra\t0\t5", "line 2: the reference has no contig 'chra'"),
+        ("a\t0\t51", "line 1: 51 is past the 50 bases"),
+        ("a\t7\t7", "holds no base"),
+        ("a:1-20", "no start and end"),
+        ("a\t1e1\t20", "no start and end"),
+    ],
+)
+def test_bad_bed(write, text, message):
+    with pytest.raises(InputError, match=message):
+        read_bed(write("t.bed", text), Axis({"a": 50}))
+
+
+def test_ploidy_and_sex_from_the_sheet(write):
+    rows = [
+        f"{name},{write(f'{n}.fq')},{rest}"
+        for n, (name, rest) in enumerate([("a", "4x,M"), ("a", ",m"), ("b", "NA,Female"), ("c", "3.0,")])
+    ]
+    samples = read_sample_sheet(write("s.csv", "\n".join(["sample,fastq1,Ploidy,Sex", *rows])))
+    reads = {"samples": "s.csv", "ploidy": 2, "mark_duplicates": True}
+
+    def options(by_contig):
+        return caller_options(
+            reads | {"contig_ploidy": by_contig}, 1, samples, Axis({"X": 9, "M": 9}), "config"
+        )
+
+    found = options({"X": {"male": 1, "c": 2}, "M": 1})
+    assert found["ploidy"] == {"a": 4, "b": 2, "c": 3}
+    assert found["contig_ploidy"] == {"X": {"a": 1, "c": 2}, "M": 1}
+    assert gvcf_options(found, "b")["contig_ploidy"] == {"M": 1}
+    for by_contig, message in [
+        ({"X": {"male": 1}}, "s.csv: `contig_ploidy` needs the sex of 'c'"),
+        ({"chrX": 1}, "no contig 'chrX'"),
+        ({"X:5-10": 1}, "Positions run from 1 to 9"),
+        ({"X": {"d": 1}}, "there is no sample 'd'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            options(by_contig)

@@ -4,8 +4,9 @@ import shutil
 import pysam
 import pytest
 
+from calling.cohorts import records
 from calling.scoring import compare, read_calls, read_genome, snps_and_indels, within
-from warploci.calling.caller import call_variants
+from warploci.calling.api import call_variants
 from warploci.simulate.reads import write_fasta
 
 pytestmark = pytest.mark.workflow
@@ -32,9 +33,9 @@ def test_na12878_from_fastq(data, snakemake, tmp_path, device):
     missed, false = compare(read_calls(tmp_path / CALLS, genome), truth, genome)
     assert snps_and_indels(within(truth, folder / "confident.bed")) == (45, 4)
     assert within(missed + false, folder / "confident.bed") == []
-    # Over the whole window, bcftools misses 2 SNPs and 4 indels.
+    # Over the whole window, GATK misses no SNP and 3 indels, and has 35 calls that the truth lacks.
     missed_snps, missed_indels = snps_and_indels(missed)
-    assert missed_snps <= 2 and missed_indels <= 4
+    assert missed_snps == 0 and missed_indels <= 3 and len(false) <= 35
     assert pysam.AlignmentFile(str(tmp_path / "results/reads/NA12878.bam")).mapped > 51_000
 
 
@@ -93,6 +94,39 @@ def test_lanes_bam_and_cram_give_the_same_calls_and_inputs_are_left_alone(cohort
             tmp_path, configure(tmp_path, given / "genome.fa.gz", listed, ploidy=ploidy), "--dry-run"
         )
         assert "rule call_variants" in planned and "rule map_reads" not in planned
+
+
+def test_samples_come_and_go_as_in_a_fresh_run(cohort, snakemake, tmp_path):
+    rows = [(name, *cohort.lanes[name], "") for name in ("s0", "s1")] + [
+        ("s2", "", "", *cohort.alignments["s2"])
+    ]
+    (tmp_path / "targets.bed").write_text("one\t500\t8000\ntwo\t0\t3000\n")
+    options = {"gvcf": True, "shards": 2, "targets": "targets.bed", "contig_ploidy": {"two": 4}}
+    snakemake(tmp_path, configure(tmp_path, cohort.reference, [rows[0], rows[2]], **options))
+    (tmp_path / "results/reads/mine.bam").write_bytes(cohort.alignments["s1"][0].read_bytes())
+
+    printed = snakemake(tmp_path, configure(tmp_path, cohort.reference, rows[:2], **options))
+
+    assert printed.count("rule map_reads:") == printed.count("rule write_gvcf:") == 1
+    pair = {name: cohort.alignments[name] for name in ("s0", "s1")}
+    targets, plain = tmp_path / "targets.bed", tmp_path / "plain/calls.vcf.gz"
+    call_variants(
+        cohort.reference, pair, plain, targets=targets, contig_ploidy={"two": 4}, summary=plain.parent
+    )
+    assert records(tmp_path / CALLS) == records(plain)
+    assert (tmp_path / "results/variants/summary.tsv").read_text() == (
+        tmp_path / "plain/summary.tsv"
+    ).read_text()
+
+    snakemake(tmp_path, configure(tmp_path, cohort.reference, rows[1:2], **options))
+
+    assert list(pysam.VariantFile(str(tmp_path / CALLS)).header.samples) == ["s1"]
+    left = [path for folder in ("reads", "variants") for path in (tmp_path / "results" / folder).rglob("*.*")]
+    assert sorted(path.name for path in left) == [
+        *("cohort.vcf.gz", "cohort.vcf.gz.tbi", "depth.png", "mine.bam", "quality.png"),
+        *("s1.bam", "s1.bam.bai", "s1.g.vcf.gz", "s1.g.vcf.gz.tbi", "summary.tsv"),
+    ]
+    assert not list((tmp_path / "logs").rglob("s[02].*"))
 
 
 def test_bad_reads_stop_the_run_and_leave_no_output(cohort, snakemake, tmp_path):

@@ -1,187 +1,185 @@
-"""Joint variant calling, one window of the genome at a time."""
+"""Joint variant calling. Each thread streams a piece of the genome through its own windows."""
 
 import logging
 import resource
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pysam
-from numpy.typing import NDArray
 
-from warploci.calling.events import N, Observed, observe
-from warploci.calling.evidence import Scores, read_weights
-from warploci.calling.haplotypes import build_haplotypes, find_members
-from warploci.calling.likelihoods import packed_read_likelihoods
-from warploci.calling.packed import PackedGroups, starts_of
-from warploci.calling.preparation import prepare_reads
-from warploci.calling.regions import Regions, find_regions
-from warploci.calling.sites import call_sites
+from warploci.calling.blocks import BANDS
+from warploci.calling.filters import filter_descriptions, filter_limits
+from warploci.calling.genotyping import genotype_table
+from warploci.calling.ploidy import Copies, find_ploidies
+from warploci.calling.shards import cut_pieces, shard_bounds
+from warploci.calling.sites import Genotyper
+from warploci.calling.tally import Tally
+from warploci.calling.window_calls import Setup, call_window
+from warploci.calling.windows import MARGIN, read_windows
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
-from warploci.errors import some
-from warploci.formats.aligned_reads import AlignedReads, read_window
-from warploci.formats.bam import IndexedAlignment, open_alignment
+from warploci.formats.bam import AlignmentPath, Source, find_sources
+from warploci.formats.bed import read_bed
+from warploci.formats.genome import Genome, Spans, clipped, merged
 from warploci.formats.output import StrPath
-from warploci.formats.reference import contig_lengths
-from warploci.formats.vcf_calls import format_call, write_vcf
+from warploci.formats.read_stream import STEP, ReadCounts, ReadFilter, ReadStream
+from warploci.formats.vcf_calls import vcf_header
+from warploci.formats.vcf_files import write_part
 
 logger = logging.getLogger(__name__)
 
-MOST_PLOIDY = 12
-# A window holds about 60,000 reads of a 30x cohort, however many samples there are, until it is this short.
-_WINDOW_SAMPLE_BASES, _SHORTEST_WINDOW = 300_000, 4_000
-_MARGIN = 500  # read on each side of a window, so that a region across its edge is whole
-_WORKING_BYTES_A_BASE = 10
-_PAIR_HMM_SECONDS_A_FILE_BYTE = 2e-9
-_CLEAN_BASES = np.full(256, N, np.uint8)
-_CLEAN_BASES[list(b"ACGTacgt")] = list(b"ACGTACGT")
+Alignments = Mapping[str, Sequence[AlignmentPath]]
+
+# A window holds the bases of 10,000 positions at 30x, within what one thread and all threads may hold.
+_WINDOW_BASES_A_SAMPLE, _LEAST_WINDOW_BASES, _MOST_BASES = 300_000, 4_000_000, 120_000_000
+# A piece is worth a seek in each file, and small enough that its records may wait in memory.
+_PIECE_BYTES, _PIECE_BYTES_A_FILE, _PIECES_A_THREAD = 32 << 20, 4 << 20, 4
+_LEAST_PIECE_BYTES_A_FILE = 1 << 18
+# Each thread opens every file.
+_OPEN_BAM_BYTES, _OPEN_CRAM_BYTES, _HEADER_BYTES_A_CONTIG, _MOST_OPEN_BYTES = (
+    200_000,
+    10_000_000,
+    100,
+    2 << 30,
+)
+_JOINED_GAP = 16 * STEP  # reading on through so much costs less than a seek
+_PAIR_HMM_SECONDS_A_FILE_BYTE = 1e-9
 
 
-class _Window(NamedTuple):
-    """Positions count from `offset` on the contig. The window reports the sites in `owned`."""
+@dataclass(frozen=True)
+class Options:
+    """What decides the records. `call_variants` explains each."""
 
-    contig: str
-    offset: int
-    owned: range
-    reference: NDArray[np.uint8]
-    reads: AlignedReads
+    ploidy: Copies = 2
+    contig_ploidy: Mapping[str, Copies] = field(default_factory=dict)
+    targets: StrPath | None = None
+    min_quality: float = 20
+    min_mapping_quality: int = 20
+    max_depth: int = 500
+    use_duplicates: bool = False
+    filters: Mapping[str, float | None] = field(default_factory=dict)
+    seed: int = 1
+    gvcf: bool = False
 
-
-def _score(window: _Window, observed: Observed, regions: Regions, device: Device) -> Scores:
-    """Run every region's reads against its haplotypes."""
-    reads, members = window.reads, find_members(observed, regions)
-    haplotypes = build_haplotypes(reads, observed, regions, members, window.reference)
-    homes, spans = (
-        np.repeat(np.arange(len(regions.cores)), np.diff(members.starts)),
-        observed.unclipped[members.reads],
-    )
-    packed = PackedGroups(
-        *prepare_reads(reads, members.reads, spans[:, 0].copy(), regions.scored[homes]),
-        haplotypes.letters,
-        haplotypes.letter_starts,
-        members.starts,
-        haplotypes.region_starts,
-    )
-    likelihoods = packed_read_likelihoods(packed, device=device)
-    counts = np.diff(haplotypes.region_starts)[homes]
-    starts = starts_of(counts)
-    columns = np.arange(starts[-1]) + np.repeat(haplotypes.region_starts[homes] - starts[:-1], counts)
-    weights, explained = read_weights(
-        likelihoods,
-        starts,
-        np.diff(haplotypes.letter_starts)[columns],
-        np.diff(reads.base_starts)[members.reads],
-    )
-    return Scores(
-        weights,
-        starts[:-1][explained],
-        reads.samples[members.reads[explained]],
-        spans[explained],
-        starts_of(explained)[members.starts],
-        haplotypes.masks,
-        haplotypes.region_starts,
-    )
+    def read_filter(self) -> ReadFilter:
+        unused = pysam.FUNMAP | pysam.FQCFAIL | pysam.FDUP * (not self.use_duplicates)
+        return ReadFilter(int(self.min_mapping_quality), int(unused), self.seed % (1 << 22))
 
 
-def _call_window(window: _Window, samples: int, ploidy: int, min_quality: float, device: Device) -> list[str]:
-    contig, offset, owned, reference, reads = window
-    observed = observe(reads, reference)
-    regions = find_regions(reads, observed, reference, offset, ploidy)
-    if regions is None:
-        return []
-    scores = _score(window, observed, regions, device)
-    calls = call_sites(
-        scores,
-        regions,
-        reads.bases,
-        reference,
-        owned,
-        samples=samples,
-        ploidy=ploidy,
-        min_quality=min_quality,
-    )
-    return [format_call(contig, call._replace(position=offset + call.position)) for call in calls]
-
-
-def _allow_many_open_files() -> None:
+def _open_file_limit() -> int:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError):  # macOS reports a hard limit that it does not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-def call_variants(
+def _workers(sources: Sequence[Source], genome: Genome, threads: int) -> int:
+    """As many threads as can have all the files open."""
+    crams = sum(source.is_cram for source in sources)
+    open_bytes = crams * _OPEN_CRAM_BYTES + len(sources) * (
+        _OPEN_BAM_BYTES + _HEADER_BYTES_A_CONTIG * len(genome.names)
+    )
+    most = max(min(_MOST_OPEN_BYTES // open_bytes, _open_file_limit() // (len(sources) + crams + 16)), 1)
+    if most < threads:
+        logger.info("Calling on %d threads, as each opens every file. Shards can use more cores", most)
+    return min(most, threads)
+
+
+def _setup(genome: Genome, samples: list[str], options: Options, is_tallied: bool) -> Setup:
+    if options.max_depth < 1:
+        raise ValueError(f"max_depth must be at least 1, not {options.max_depth}")
+    ploidies = find_ploidies(genome, samples, options.ploidy, options.contig_ploidy)
+    least = 0.0 if options.gvcf else float(options.min_quality)
+    return Setup(
+        genome,
+        genome.contigs if options.targets is None else read_bed(options.targets, genome),
+        ploidies,
+        Genotyper(ploidies.copies, genotype_table(ploidies.copies), least, bool(options.gvcf)),
+        {} if options.gvcf else filter_limits(options.filters),
+        is_tallied,
+    )
+
+
+def _spans_to_read(spans: Spans, start: int, stop: int) -> Spans:
+    wide = clipped(spans, start - MARGIN, stop + MARGIN) // STEP * STEP + np.array(
+        [-MARGIN, STEP + MARGIN + _JOINED_GAP]
+    )
+    return clipped(merged(wide) - np.array([0, _JOINED_GAP]), start - MARGIN, stop + MARGIN)
+
+
+def call_shard(
     reference: StrPath,
-    alignments: Mapping[str, Sequence[StrPath | tuple[StrPath, StrPath]]],
-    vcf: StrPath,
+    alignments: Alignments,
+    part: StrPath,
+    options: Options,
+    shard: tuple[int, int] = (0, 1),
     *,
-    ploidy: int = 2,
-    min_quality: float = 20,
-    min_mapping_quality: int = 20,
-    device: str | Device = "auto",
-    threads: int | None = None,
-) -> None:
-    """Call a cohort's SNPs and indels jointly, and write `vcf` (.vcf.gz) and `vcf`.tbi.
+    is_tallied: bool,
+    device: str | Device,
+    threads: int | None,
+) -> Tally:
+    """Write the records of one shard of so many to `part`, after the header if it is the first.
 
-    Parameters
-    ----------
-    reference
-        An indexed FASTA file, such as `copy_reference` writes.
-    alignments
-        Each sample's sorted BAM or CRAM files: a path with an index beside it, or a (path, index) pair.
-    min_quality
-        The least QUAL of a record.
-    min_mapping_quality
-        Reads below this are not used.
+    A full tally takes reading everything, also far from the targets.
     """
-    if not 1 <= ploidy <= MOST_PLOIDY:
-        raise ValueError(f"ploidy must be from 1 to {MOST_PLOIDY}, not {ploidy}")
     if not alignments or any(isinstance(files, str | Path) or not files for files in alignments.values()):
         raise ValueError("alignments must give a list of files for each sample")
-    sources = [
-        (number, IndexedAlignment(*file) if isinstance(file, tuple) else IndexedAlignment(file))
-        for number, files in enumerate(alignments.values())
-        for file in files
-    ]
-    contigs, samples = contig_lengths(reference), list(alignments)
-    size = max(_WINDOW_SAMPLE_BASES // len(samples), _SHORTEST_WINDOW)
-    has_reads = np.zeros(len(samples), bool)
+    genome, samples = Genome(reference), list(alignments)
+    setup, sources = (
+        _setup(genome, samples, options, is_tallied),
+        find_sources(alignments, reference, genome.lengths),
+    )
+    start, stop = shard_bounds(sources, genome, shard[1])[shard[0] : shard[0] + 2]
+    file_bytes = sum(Path(source.path).stat().st_size for source in sources) // shard[1]
+    to_read = genome.contigs if is_tallied else setup.targets
+    indexes: dict[int, int] = {}
+    own, turn, total = threading.local(), threading.Lock(), Tally.zeros(len(samples))
 
-    def windows() -> Iterator[_Window]:
-        for contig, length in contigs.items():
-            for start in range(0, length, size):
-                offset, stop = max(start - _MARGIN, 0), min(start + size + _MARGIN, length)
-                reads = read_window(files, contig, offset, stop, min_mapping_quality)
-                has_reads[reads.samples] = True
-                letters = _CLEAN_BASES.take(
-                    np.frombuffer(fasta.fetch(contig, offset, stop).encode(), np.uint8)
-                )
-                yield _Window(contig, offset, range(start - offset, start + size - offset), letters, reads)
-
-    _allow_many_open_files()
-    with ExitStack() as held:
-        fasta = held.enter_context(pysam.FastaFile(str(reference)))
-        files = [
-            (number, held.enter_context(open_alignment(file, reference, contigs))) for number, file in sources
-        ]
-        file_bytes = sum(Path(file.path).stat().st_size for _, file in sources)
-        chosen = held.enter_context(
-            use(device, threads, cpu_seconds=file_bytes * _PAIR_HMM_SECONDS_A_FILE_BYTE)
+    def call_piece(piece: tuple[int, int]) -> str:
+        if not hasattr(own, "stream"):
+            with turn:
+                own.stream = ReadStream(sources, genome, indexes, held)
+        tally = Tally.zeros(len(samples))
+        counted = piece if is_tallied else (piece[0], min(piece[1], genome.length - 1))
+        own.stream.seek(
+            _spans_to_read(to_read, *piece), counted, ReadCounts(*tally[:2]), options.read_filter()
         )
-        batches = map_batches(
-            lambda window: _call_window(window, len(samples), ploidy, min_quality, Device(1, chosen.card)),
-            windows(),
+        windows = read_windows(own.stream, *piece, window_bases, options.max_depth)
+        text = "".join(call_window(window, setup, tally, Device(1, chosen.card)) for window in windows)
+        with turn:
+            total.add(tally)
+        return text
+
+    with (
+        use(device, threads, cpu_seconds=file_bytes * _PAIR_HMM_SECONDS_A_FILE_BYTE) as chosen,
+        ExitStack() as held,
+    ):
+        workers = _workers(sources, genome, chosen.threads)
+        window_bases = max(
+            min(_WINDOW_BASES_A_SAMPLE * len(samples), _MOST_BASES // workers), _LEAST_WINDOW_BASES
+        )
+        pieces = max(
+            file_bytes // max(_PIECE_BYTES, _PIECE_BYTES_A_FILE * len(sources)),
+            min(
+                _PIECES_A_THREAD * workers * (workers > 1),
+                file_bytes // (_LEAST_PIECE_BYTES_A_FILE * len(sources)),
+            ),
+            (stop - start) >> 24,
+        )
+        texts: Any = map_batches(
+            call_piece,
+            cut_pieces(to_read, start, stop, pieces + 1),
             chosen,
             label="Calling variants",
-            batch_bytes=lambda window: _WORKING_BYTES_A_BASE * len(window.reads.bases),
-            total=sum(len(range(0, length, size)) for length in contigs.values()),
+            workers=workers,
         )
-        records = write_vcf(vcf, contigs, samples, batches)
-    logger.info("Called %d sites in %d samples", records, len(samples))
-    if not has_reads.all():
-        empty = some(np.array(samples)[~has_reads])
-        logger.warning(
-            "No well-mapped reads, so no genotypes, for %s. Is the reference the right one?", empty
-        )
+        header = vcf_header(genome.lengths, samples, filter_descriptions(setup.limits), BANDS * options.gvcf)
+        with closing(texts):  # the threads end before their files are closed
+            write_part(part, chain([header] * (shard[0] == 0), texts))
+    return total

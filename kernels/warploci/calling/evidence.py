@@ -1,4 +1,4 @@
-"""From the likelihoods of reads given haplotypes to those of each sample's genotypes at a site."""
+"""From the weights of reads given haplotypes to the likelihoods of each sample's genotypes at a site."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,107 +6,161 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.device.jit import kernel
+from warploci.calling.genotyping import MOST_ALLELES
+from warploci.calling.regions import sample_stop
+from warploci.calling.repeats import STUTTER_AGAINST_DIVERSITY, STUTTER_SHARE
+from warploci.calling.scores import times
+from warploci.device.jit import subroutine
 
-_MISMAPPING = 4.5  # no read counts for more than this, in log10, as it might belong elsewhere
-_INFORMATIVE = 10**0.2  # how far ahead a read's best allele must be for AD
+_INFORMATIVE = 10**0.2  # how far ahead a read's best allele must be to count for it
+ELSEWHERE, UNDECIDED = -2, -1  # in place of the allele that a read favours
+LEFT_OUT = -1  # in place of a haplotype's allele
 
 
-class Scores(NamedTuple):
-    """A window's scored reads, by region. Read k has a weight for each haplotype from weight_starts[k] on."""
+class Alleles(NamedTuple):
+    """Those of a site, which the reads of `region` that touch start:stop bear on.
 
-    weights: NDArray[np.float64]
-    weight_starts: NDArray[np.int64]
-    samples: NDArray[np.int64]
-    spans: NDArray[np.int64]
-    read_starts: NDArray[np.int64]
-    masks: NDArray[np.int64]
-    haplotype_starts: NDArray[np.int64]
+    `lengths` are relative to the reference, and `unit` is that of a tandem repeat here, or 0.
+    `with_unseen` adds an allele that fits each read as badly as any.
+    """
+
+    region: int
+    start: int
+    stop: int
+    size: int
+    with_unseen: bool
+    of_haplotype: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    unit: int
+    diversity: float
 
 
 class Evidence(NamedTuple):
-    """Indexed [site, sample]: log10 likelihoods by genotype, informative reads by allele, and all reads."""
+    """At one site. By sample: log10 likelihoods of genotypes, fragments that favour each allele, and all
+    fragments. By read of the region: the allele that it favours. The rest is scratch space.
+    """
 
     likelihoods: NDArray[np.float64]
-    allele_depths: NDArray[np.int64]
-    depths: NDArray[np.int64]
+    allele_depths: NDArray[np.int32]
+    depths: NDArray[np.int32]
+    favoured: NDArray[np.int64]
+    weights: NDArray[np.float64]
+    shares: NDArray[np.float64]
+
+    @staticmethod
+    def room(samples: int, genotypes: int, reads: int) -> "Evidence":
+        return Evidence(
+            np.empty((samples, genotypes)),
+            np.empty((samples, MOST_ALLELES), np.int32),
+            np.empty(samples, np.int32),
+            np.empty(reads, np.int64),
+            np.empty((reads, MOST_ALLELES)),
+            np.empty(MOST_ALLELES),
+        )
 
 
-def read_weights(
-    likelihoods: NDArray[np.float64],
-    starts: NDArray[np.int64],
-    haplotype_lengths: NDArray[np.int64],
-    read_lengths: NDArray[np.int64],
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Each likelihood relative to its read's best, and whether any haplotype explains the read.
-
-    Read k has the log10 likelihoods starts[k]:starts[k + 1], and `haplotype_lengths` runs beside them.
-    """
-    explained = np.maximum.reduceat(likelihoods, starts[:-1]) >= -4 * np.minimum(
-        2, np.ceil(0.02 * read_lengths)
-    )
-    # The model spreads a read's start over the haplotype, which would make every read favour a deletion.
-    likelihoods = likelihoods + np.log10(haplotype_lengths)
-    best = np.repeat(np.maximum.reduceat(likelihoods, starts[:-1]), np.diff(starts))
-    return 10 ** np.maximum(likelihoods - best, -_MISMAPPING), explained
+@subroutine
+def _lead(weights: Any) -> tuple[int, float]:
+    """The best allele, or UNDECIDED, and how many times better it is than the next."""
+    top, second, leader = 0.0, 0.0, 0
+    for allele in range(len(weights)):
+        second = max(second, min(top, weights[allele]))
+        if weights[allele] > top:
+            top, leader = weights[allele], allele
+    return leader if top > _INFORMATIVE * second else UNDECIDED, top / second
 
 
-@kernel
-def _gather(scores: Any, regions: Any, bits: Any, spans: Any, shares: Any, evidence: Any) -> None:
-    genotypes, alleles = shares.shape
-    best = np.empty(alleles)
-    for site in range(len(regions)):
-        region = regions[site]
-        first, stop = scores.haplotype_starts[region], scores.haplotype_starts[region + 1]
-        allele_of = np.zeros(stop - first, np.int64)
-        for haplotype in range(stop - first):
-            for allele in range(1, alleles):
-                if scores.masks[first + haplotype] >> bits[site, allele - 1] & 1:
-                    allele_of[haplotype] = allele
-        for read in range(scores.read_starts[region], scores.read_starts[region + 1]):
-            if scores.spans[read, 1] <= spans[site, 0] or scores.spans[read, 0] >= spans[site, 1]:
-                continue
-            sample, top, second, leader = scores.samples[read], 0.0, 0.0, 0
-            for allele in range(alleles):
-                best[allele] = 0.0
-            for haplotype in range(stop - first):
-                weight = scores.weights[scores.weight_starts[read] + haplotype]
-                best[allele_of[haplotype]] = max(best[allele_of[haplotype]], weight)
-            for allele in range(alleles):
-                second = max(second, min(top, best[allele]))
-                if best[allele] > top:
-                    top, leader = best[allele], allele
-            evidence.depths[site, sample] += 1
-            evidence.allele_depths[site, sample, leader] += top > _INFORMATIVE * second
-            for genotype in range(genotypes):
-                mixture = 0.0
-                for allele in range(alleles):
-                    mixture += shares[genotype, allele] * best[allele]
-                evidence.likelihoods[site, sample, genotype] += math.log10(mixture)
+@subroutine
+def _join_mates(weights: Any, mate: Any) -> None:
+    """Mates that agree may share an error of PCR, so only the surer one counts. Others cancel out."""
+    (own_allele, own_lead), (mate_allele, mate_lead) = _lead(weights), _lead(mate)
+    for allele in range(len(weights)):
+        if own_allele != mate_allele:
+            weights[allele] *= mate[allele]
+        elif mate_lead > own_lead:
+            weights[allele] = mate[allele]
 
 
+@subroutine
+def _weigh_fragments(
+    scores: Any, table: Any, first: int, stop: int, alleles: Any, is_present: bool, evidence: Any
+) -> int:
+    """Fill `evidence.weights` for one sample's reads. An allele gets the weight of its best haplotype."""
+    count, last = 0, -2
+    for n in range(first, stop):
+        number, weights = scores.reads[n], evidence.weights[count, : alleles.size]
+        read, evidence.favoured[n] = table[number], ELSEWHERE
+        start, end = (
+            read.start - read.first_aligned + read.first_base,
+            read.end + read.stop_base - read.stop_aligned,
+        )
+        if end <= alleles.start or start >= alleles.stop or not is_present:
+            continue
+        for allele in range(alleles.size):
+            weights[allele] = 0.0
+        for haplotype, allele in enumerate(alleles.of_haplotype):
+            if allele != LEFT_OUT:
+                weights[allele] = max(weights[allele], scores.weights[scores.weight_starts[n] + haplotype])
+        evidence.favoured[n] = _lead(weights)[0]
+        if read.follows_mate and last == number - 1:
+            _join_mates(evidence.weights[count - 1, : alleles.size], weights)
+        else:
+            count, last = count + 1, number
+    return count
+
+
+@subroutine
+def _log_likelihood(weights: Any, shares: Any) -> float:
+    product, total = 1.0, 0.0
+    for fragment in range(len(weights)):
+        mixture = 0.0
+        for allele in range(len(shares)):
+            mixture += shares[allele] * weights[fragment, allele]
+        product, total = times(product, total, mixture)
+    return total + math.log10(product)
+
+
+@subroutine
+def _genotype_likelihood(weights: Any, copies: Any, ploidy: int, alleles: Any, shares: Any) -> float:
+    """A mixture of a clean sample, and in a repeat one in which some molecules have slipped by a unit."""
+    for allele in range(len(shares)):
+        shares[allele] = copies[allele] / ploidy
+    clean, has_slipped = _log_likelihood(weights, shares), False
+    for allele in range(alleles.size if alleles.unit else 0):
+        for other in range(alleles.size):
+            if copies[allele] and abs(alleles.lengths[allele] - alleles.lengths[other]) == alleles.unit:
+                moved, has_slipped = STUTTER_SHARE * copies[allele] / ploidy, True
+                shares[allele], shares[other] = max(shares[allele] - moved, 0.0), shares[other] + moved
+    if not has_slipped:
+        return clean
+    slipped = _log_likelihood(weights, shares) + math.log10(STUTTER_AGAINST_DIVERSITY * alleles.diversity)
+    return max(clean, slipped) + math.log10(1 + 10 ** -abs(clean - slipped))
+
+
+@subroutine
 def gather_evidence(
-    scores: Scores,
-    regions: NDArray[np.int64],
-    bits: NDArray[np.int64],
-    spans: NDArray[np.int64],
-    shares: NDArray[np.float64],
-    samples: int,
-) -> Evidence:
-    """The evidence at sites with equally many alleles. A read gives an allele its best haplotype's weight.
-
-    Parameters
-    ----------
-    regions, bits, spans
-        Each site's region, the bits of its alternate alleles in that region's masks, and its reference span.
-    shares
-        The share of each allele in each genotype.
-    """
-    shape = (len(regions), samples)
-    evidence = Evidence(
-        np.zeros((*shape, len(shares))),
-        np.zeros((*shape, shares.shape[1]), np.int64),
-        np.zeros(shape, np.int64),
-    )
-    _gather(scores, regions, bits, spans, shares, evidence)
-    return evidence
+    scores: Any, table: Any, alleles: Any, ploidies: Any, genotypes: Any, evidence: Any
+) -> None:
+    for sample in range(len(ploidies)):
+        evidence.depths[sample] = 0
+        for allele in range(MOST_ALLELES):
+            evidence.allele_depths[sample, allele] = 0
+    first, reads = scores.read_starts[alleles.region], scores.reads[: scores.read_starts[alleles.region + 1]]
+    seen, shares = alleles.size, evidence.shares[: alleles.size + alleles.with_unseen]
+    while first < len(reads):
+        stop, sample = sample_stop(table, reads, first), table[reads[first]].sample
+        ploidy = ploidies[sample]
+        count = _weigh_fragments(scores, table, first, stop, alleles, ploidy > 0, evidence)
+        evidence.depths[sample], first = count, stop
+        for fragment in range(count):
+            weights = evidence.weights[fragment]
+            allele, weights[seen] = _lead(weights[:seen])[0], 1.0
+            if allele != UNDECIDED:
+                evidence.allele_depths[sample, allele] += 1
+            for allele in range(seen):
+                weights[seen] = min(weights[seen], weights[allele])
+        for genotype in range(genotypes.counts[ploidy, len(shares)] if count else 0):
+            copies = genotypes.copies[genotypes.firsts[ploidy] + genotype]
+            evidence.likelihoods[sample, genotype] = _genotype_likelihood(
+                evidence.weights[:count], copies, ploidy, alleles, shares
+            )

@@ -4,81 +4,163 @@ Allele frequencies have a Dirichlet prior, with weight 1 on the reference and th
 alternate allele. A lone diploid thus gets the neutral prior: theta for 0/1 and theta / 2 for 1/1.
 """
 
-from functools import cache
+import math
 from itertools import combinations_with_replacement
-from math import factorial, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from warploci.device.jit import subroutine
+
 SNP_DIVERSITY, INDEL_DIVERSITY = 1e-3, 1.25e-4  # GATK's defaults
+MOST_ALLELES = 8  # the reference, six alternates, and a gVCF's stand-in for all others
+MOST_GQ = 99
+MISSING = -1
+_MOST_GENOTYPES = 1024
 _MOST_ROUNDS, _SETTLED_COPIES = 50, 1e-3
-_MOST_GQ = 99
-_PHRED = 10 / np.log(10)
 
 
-class Genotyped(NamedTuple):
-    """Indexed [site, sample]: the genotype's number in VCF order, and GQ. `site_qualities` is QUAL."""
+class GenotypeTable(NamedTuple):
+    """The genotypes of a ploidy are rows of `copies` from firsts[ploidy] on, in the order of VCF's PL.
+
+    The first counts[ploidy, n] of them hold only the first n alleles. A site has up to `most_alleles`.
+    """
+
+    copies: NDArray[np.uint8]
+    firsts: NDArray[np.int64]
+    counts: NDArray[np.int64]
+    most_alleles: int
+
+
+def genotype_table(ploidies: NDArray[np.int64]) -> GenotypeTable:
+    highest, rows = int(ploidies.max()), []  # type: ignore[var-annotated]
+    counts = [[math.comb(max(p + n - 1, 0), p) for n in range(MOST_ALLELES + 1)] for p in range(highest + 1)]
+    most = max(n for n in range(MOST_ALLELES) if counts[highest][n] <= _MOST_GENOTYPES)
+    firsts = np.zeros(highest + 1, np.int64)
+    for ploidy in np.unique(ploidies).tolist():
+        firsts[ploidy] = len(rows)
+        ordered = sorted(combinations_with_replacement(range(most + 1), ploidy), key=lambda each: each[::-1])
+        rows += [[each.count(allele) for allele in range(MOST_ALLELES)] for each in ordered]
+    return GenotypeTable(np.array(rows, np.uint8), firsts, np.array(counts), most)
+
+
+class Posterior(NamedTuple):
+    """At one site, by sample: the row of its genotype in the table or MISSING, and the chance that this is
+    wrong. The rest is scratch space.
+    """
 
     genotypes: NDArray[np.int64]
-    qualities: NDArray[np.int64]
-    site_qualities: NDArray[np.float64]
+    doubts: NDArray[np.float64]
+    relative: NDArray[np.float64]
+    expected: NDArray[np.float64]
+    totals: NDArray[np.float64]
+    rising: NDArray[np.float64]
+
+    @staticmethod
+    def room(samples: int, genotypes: int, ploidy: int) -> "Posterior":
+        shapes: tuple[Any, ...] = (
+            samples,
+            (samples, genotypes),
+            (samples, MOST_ALLELES),
+            (3, MOST_ALLELES),
+            (MOST_ALLELES, ploidy + 1),
+        )
+        return Posterior(np.empty(samples, np.int64), *map(np.empty, shapes))
 
 
-@cache
-def genotype_alleles(ploidy: int, alleles: int) -> NDArray[np.int64]:
-    """Every genotype's alleles, shape (genotypes, ploidy), in the order of VCF's PL field."""
-    return np.array(
-        sorted(combinations_with_replacement(range(alleles), ploidy), key=lambda each: each[::-1])
-    )
+@subroutine
+def _update(sample: int, ploidy: int, alleles: int, diversity: float, table: Any, posterior: Any) -> float:
+    """One sample's posterior given the others of the last round. Returns how far its copies moved."""
+    rising, expected, totals = posterior.rising, posterior.expected[sample], posterior.totals
+    scale = 1.0
+    for allele in range(alleles):
+        scale += totals[0, allele]
+    # The Dirichlet-multinomial is a product of these over the alleles.
+    for allele in range(alleles):
+        weight = (diversity if allele else 1.0) + max(totals[0, allele] - expected[allele], 0.0)
+        rising[allele, 0] = 1.0
+        for n in range(ploidy):
+            rising[allele, n + 1] = rising[allele, n] * (weight + n) / ((n + 1) * scale)
+    first, best, rest, moved = table.firsts[ploidy], 0.0, 0.0, 0.0
+    for allele in range(alleles):
+        totals[2, allele] = 0.0
+    for genotype in range(table.counts[ploidy, alleles]):
+        chance = posterior.relative[sample, genotype]
+        for allele in range(alleles):
+            chance *= rising[allele, table.copies[first + genotype, allele]]
+        for allele in range(alleles):
+            totals[2, allele] += chance * table.copies[first + genotype, allele]
+        rest += min(best, chance)
+        if chance > best:
+            best, posterior.genotypes[sample] = chance, first + genotype
+    posterior.doubts[sample] = rest / (best + rest)
+    for allele in range(alleles):
+        copies = totals[2, allele] / (best + rest)
+        moved, expected[allele] = max(moved, abs(copies - expected[allele])), copies
+        totals[1, allele] += copies
+    return moved
 
 
-@cache
-def genotype_copies(ploidy: int, alleles: int) -> NDArray[np.int64]:
-    """The copies of each allele in each genotype, shape (genotypes, alleles)."""
-    return (genotype_alleles(ploidy, alleles)[:, :, None] == np.arange(alleles)).sum(axis=1)
+@subroutine
+def _site_quality(
+    likelihoods: Any, ploidies: Any, alleles: int, diversity: float, table: Any, posterior: Any
+) -> float:
+    """By P(data) = P(data | G) P(G) / P(G | data) at the best genotypes G (Chib 1995)."""
+    odds, all_copies = 0.0, 0
+    for allele in range(alleles):
+        copies = 0
+        for row in posterior.genotypes:
+            if row != MISSING:
+                copies += table.copies[row, allele]
+                odds -= math.lgamma(table.copies[row, allele] + 1.0)
+        weight = diversity if allele else 1.0
+        odds, all_copies = odds + math.lgamma(weight + copies) - math.lgamma(weight), all_copies + copies
+    for sample, row in enumerate(posterior.genotypes):
+        if row != MISSING:
+            gain = likelihoods[sample, row - table.firsts[ploidies[sample]]] - likelihoods[sample, 0]
+            odds += (
+                gain * math.log(10)
+                + math.lgamma(ploidies[sample] + 1.0)
+                - math.log1p(-posterior.doubts[sample])
+            )
+    return max(10 * (odds - math.lgamma(1.0 + all_copies)) / math.log(10), 0.0)
 
 
-def _log_priors(weights: NDArray[np.float64], ploidy: int) -> NDArray[np.float64]:
-    """The Dirichlet-multinomial over genotypes, up to a constant, from weights [..., allele]."""
-    copies = genotype_copies(ploidy, weights.shape[-1])
-    orders = np.array([factorial(ploidy) / prod(map(factorial, row)) for row in copies.tolist()])
-    rising = np.cumulative_sum(np.log(weights[..., None] + np.arange(ploidy)), axis=-1, include_initial=True)
-    return np.log(orders) + sum(rising[..., allele, column] for allele, column in enumerate(copies.T))
-
-
-def _normalized(logs: NDArray[np.float64]) -> NDArray[np.float64]:
-    logs = logs - logs.max(axis=-1, keepdims=True)
-    return logs - np.log(np.exp(logs).sum(axis=-1, keepdims=True))
-
-
+@subroutine
 def genotype_jointly(
-    likelihoods: NDArray[np.float64],
-    has_reads: NDArray[np.bool_],
-    diversities: NDArray[np.float64],
-    ploidy: int,
+    likelihoods: Any,
+    allele_depths: Any,
+    ploidies: Any,
     alleles: int,
-) -> Genotyped:
-    """The most probable genotypes, from log10 likelihoods [site, sample, genotype] and each site's theta."""
-    copies = genotype_copies(ploidy, alleles)
-    base_weights = np.where(np.arange(alleles) == 0, 1.0, diversities[:, None, None])
-    likelihoods = likelihoods * np.log(10)
-    posteriors = np.empty_like(likelihoods)
-    expected = np.zeros((*has_reads.shape, alleles))
-    # Each site stops by itself, so that its result does not depend on the sites beside it.
-    unsettled = np.arange(len(likelihoods))
+    diversity: float,
+    table: Any,
+    posterior: Any,
+) -> float:
+    """Fill `posterior` from log10 likelihoods [sample, genotype], and return QUAL.
+
+    A sample is MISSING if none of its reads favours an allele.
+    """
+    for sample in range(len(ploidies)):
+        posterior.genotypes[sample], top = MISSING, -np.inf
+        for allele in range(alleles):
+            posterior.expected[sample, allele] = posterior.totals[1, allele] = 0.0
+            if allele_depths[sample, allele]:
+                posterior.genotypes[sample] = 0
+        count = table.counts[ploidies[sample], alleles] if posterior.genotypes[sample] != MISSING else 0
+        for genotype in range(count):
+            top = max(top, likelihoods[sample, genotype])
+        for genotype in range(count):
+            posterior.relative[sample, genotype] = math.exp(
+                (likelihoods[sample, genotype] - top) * math.log(10)
+            )
     for _ in range(_MOST_ROUNDS):
-        before = expected[unsettled]
-        in_others = np.maximum(before.sum(axis=1, keepdims=True) - before, 0)
-        logs = _normalized(likelihoods[unsettled] + _log_priors(base_weights[unsettled] + in_others, ploidy))
-        after = np.einsum("vsg,ga->vsa", np.exp(logs), copies) * has_reads[unsettled, :, None]
-        posteriors[unsettled], expected[unsettled] = logs, after
-        unsettled = unsettled[np.abs(after - before).max(axis=(1, 2)) > _SETTLED_COPIES]
-        if not len(unsettled):
+        moved = 0.0
+        for allele in range(alleles):
+            posterior.totals[0, allele], posterior.totals[1, allele] = posterior.totals[1, allele], 0.0
+        for sample in range(len(ploidies)):
+            if posterior.genotypes[sample] != MISSING:
+                moved = max(moved, _update(sample, ploidies[sample], alleles, diversity, table, posterior))
+        if moved < _SETTLED_COPIES:
             break
-    wrong = -np.expm1(posteriors.max(axis=2))
-    qualities = np.rint(-10 * np.log10(np.maximum(wrong, 10 ** (-_MOST_GQ / 10)))).astype(np.int64)
-    return Genotyped(
-        posteriors.argmax(axis=2), qualities, -_PHRED * (posteriors[:, :, 0] * has_reads).sum(axis=1)
-    )
+    return _site_quality(likelihoods, ploidies, alleles, diversity, table, posterior)

@@ -1,13 +1,12 @@
-"""A region's candidate haplotypes: the combinations of its events that reads link together."""
+"""A region's candidate haplotypes: the combinations of its events that reads and contigs link together."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.calling.events import DELETES, INSERTS, KEY, READ, SOURCE, START, Observed
-from warploci.calling.packed import starts_of
-from warploci.calling.regions import MOST_EVENTS, Regions
+from warploci.calling.events import DELETES, INSERTS, KEY, SOURCE, START, Observed
+from warploci.calling.regions import MOST_EVENTS, Members, Regions, stop_at_gaps
 from warploci.device.jit import kernel, subroutine
 from warploci.formats.aligned_reads import AlignedReads
 
@@ -17,13 +16,7 @@ _MOST_FROM_ONE_READ, _MOST_FROM_SEVERAL = 8, 48
 _FLANK = 8
 # Near a read's end a mapper clips rather than open a gap, so no indel there is no sign of the reference.
 _INDEL_MARGIN = 10
-
-
-class Members(NamedTuple):
-    """The reads of region k are reads[starts[k]:starts[k + 1]], in the order of their samples."""
-
-    reads: NDArray[np.int64]
-    starts: NDArray[np.int64]
+_TELLING_BASES = 5
 
 
 class Haplotypes(NamedTuple):
@@ -35,37 +28,43 @@ class Haplotypes(NamedTuple):
     letter_starts: NDArray[np.int64]
 
 
-def find_members(observed: Observed, regions: Regions) -> Members:
-    """The reads that touch each region's events, if only with a soft clip."""
-    first = np.searchsorted(regions.cores[:, 1], observed.unclipped[:, 0], "right")
-    counts = np.searchsorted(regions.cores[:, 0], observed.unclipped[:, 1]) - first
-    reads = np.repeat(np.arange(len(counts)), counts)
-    numbers = np.arange(len(reads)) + (first - starts_of(counts)[:-1])[reads]
-    sizes = np.bincount(numbers, minlength=len(regions.cores))
-    return Members(reads[np.argsort(numbers, kind="stable")], starts_of(sizes))
+@subroutine
+def _ends_inside(read: Any, bases: Any, event: Any) -> bool:
+    """Whether the read is clipped where the insertion is, and goes on as that does."""
+    if read.end == event[START] and read.stop_base - read.stop_aligned >= _TELLING_BASES:
+        own, inserted = read.stop_aligned, event[SOURCE]
+    elif read.start == event[START] and read.first_aligned - read.first_base >= _TELLING_BASES:
+        own, inserted = read.first_aligned - _TELLING_BASES, event[SOURCE] + event[INSERTS] - _TELLING_BASES
+    else:
+        return False
+    same = 0
+    for n in range(_TELLING_BASES):
+        same += bases[own + n] == bases[inserted + n]
+    return same == _TELLING_BASES
 
 
 @kernel(_nrt=False)
-def _read_patterns(
-    observed: Any, read_events: Any, regions: Any, members: Any, covered: Any, carried: Any
-) -> None:
+def _read_patterns(reads: Any, observed: Any, regions: Any, members: Any, covered: Any, carried: Any) -> None:
     """For each member, the masks of the events that it can tell apart and of those that it has."""
     for region in range(len(regions.cores)):
         first, stop = regions.event_starts[region], regions.event_starts[region + 1]
         for member in range(members.starts[region], members.starts[region + 1]):
             read = members.reads[member]
-            own, last = read_events[read], read_events[read + 1]
+            own, last = observed.starts[read], observed.starts[read + 1]
             for event in range(first, stop):
                 key, bit = regions.events[event, KEY], 1 << (event - first)
                 while own < last and observed.events[own, KEY] < key:
                     own += 1
-                if own < last and observed.events[own, KEY] == key:
+                if (own < last and observed.events[own, KEY] == key) or (
+                    regions.events[event, INSERTS] >= _TELLING_BASES
+                    and _ends_inside(reads.table[read], reads.bases, regions.events[event])
+                ):
                     carried[member] |= bit
                     covered[member] |= bit
                 is_indel = regions.events[event, DELETES] != regions.events[event, INSERTS]
                 margin = _INDEL_MARGIN if is_indel else 0
                 start, end = regions.spans[event, 0] - margin, regions.spans[event, 1] + margin
-                if observed.aligned[read, 0] <= start and end <= observed.aligned[read, 1]:
+                if reads.table[read].start <= start and end <= reads.table[read].end:
                     covered[member] |= bit
 
 
@@ -150,11 +149,9 @@ def build_haplotypes(
 ) -> Haplotypes:
     """Each region's haplotypes, pooled over all samples."""
     covered, carried = np.zeros((2, len(members.reads)), np.int64)
-    read_events = np.searchsorted(observed.events[:, READ], np.arange(len(reads.positions) + 1))
-    _read_patterns(observed, read_events, regions, members, covered, carried)
-    numbers = np.repeat(np.arange(len(regions.cores)), np.diff(members.starts))
+    _read_patterns(reads, observed, regions, members, covered, carried)
     # Ties are broken by the masks, so that the order of the samples does not matter.
-    order = np.lexsort((carried, covered, ~np.bitwise_count(covered), numbers))
+    order = np.lexsort((carried, covered, ~np.bitwise_count(covered), members.regions()))
     masks = np.empty(len(regions.cores) * (_MOST_FROM_SEVERAL + MOST_EVENTS), np.int64)
     region_starts, drafts = np.zeros(len(regions.cores) + 1, np.int64), np.empty((3, _MOST_DRAFTS), np.int64)
     _link(regions, members.starts, covered[order], carried[order], drafts, masks, region_starts)
@@ -163,6 +160,7 @@ def build_haplotypes(
     inserts, firsts = regions.events[:, INSERTS], regions.event_starts[:-1]
     flanks = _FLANK + np.maximum.reduceat(np.abs(inserts - regions.events[:, DELETES]), firsts)
     extents = (regions.scored + flanks[:, None] * [-1, 1]).clip(0, len(reference))
+    stop_at_gaps(extents, regions.cores, reference)
     longest = extents[:, 1] - extents[:, 0] + np.add.reduceat(inserts, firsts)
     letters = np.empty(longest @ np.diff(region_starts), np.uint8)
     haplotypes = Haplotypes(

@@ -17,6 +17,7 @@ from isal import igzip
 
 from warploci.formats.fastq import Reads, read_fastq
 from warploci.formats.output import StrPath
+from warploci.formats.reference import needs_csi
 from warploci.formats.sam import finish_bam, pair_lines, sam_header, single_lines
 
 logger = logging.getLogger(__name__)
@@ -114,9 +115,15 @@ def _map_in_processes(batches: Iterable[_Batch], processes: int) -> Iterator[byt
 
 
 def map_reads(
-    index: StrPath, lanes: Sequence[Sequence[StrPath]], bam: StrPath, *, sample: str, threads: int = 1
+    index: StrPath,
+    lanes: Sequence[Sequence[StrPath]],
+    bam: StrPath,
+    *,
+    sample: str,
+    mark_duplicates: bool = True,
+    threads: int = 1,
 ) -> None:
-    """Map one sample, and write `bam` and `bam`.bai.
+    """Map one sample, and write `bam` and its index: .bai, or .csi where a contig is too long for that.
 
     Parameters
     ----------
@@ -132,15 +139,15 @@ def map_reads(
     with TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
         sam = Path(scratch, "mapped.sam.gz")
         _indexes[index] = minibwa.Index.load(index)
+        contigs = _indexes[index].contigs()
         try:
             with sam.open("wb") as file:
-                file.write(
-                    igzip.compress(sam_header(_indexes[index].contigs(), sample, read_groups).encode(), 1)
-                )
+                file.write(igzip.compress(sam_header(contigs, sample, read_groups).encode(), 1))
                 batches = _batches(index, read_groups)
                 file.writelines(
                     _map_in_processes(batches, threads) if threads > 1 else map(_map_batch, batches)
                 )
         finally:
             del _indexes[index]
-        finish_bam(sam, bam, threads)
+        is_csi = needs_csi(length for _, length in contigs)
+        finish_bam(sam, bam, threads, mark_duplicates=mark_duplicates, is_csi=is_csi)

@@ -14,7 +14,7 @@ from warploci.calling.packed import (
     starts_of,
 )
 from warploci.device.jit import kernel, subroutine
-from warploci.formats.aligned_reads import ALIGNED, CLIPPED, DELETED, INSERTED, SKIPPED, AlignedReads
+from warploci.formats.aligned_reads import AlignedReads, base_at
 
 _GAP_OPEN, _GAP_CONTINUATION = 45, 10
 _LEAST_TRUSTED_QUALITY, _UNTRUSTED_QUALITY = 18, 6
@@ -42,41 +42,23 @@ def _repeat_units(bases: Any, at: int, first: int, stop: int) -> int:
     return min(ahead + run // unit, _MOST_UNITS)
 
 
-@subroutine
-def _base_at(reads: Any, read: int, position: int, target: int) -> int:
-    """The first base at or after `target` of a read whose unclipped alignment starts at `position`."""
-    base = reads.base_starts[read]
-    for step in range(reads.operation_starts[read], reads.operation_starts[read + 1]):
-        operation, length = reads.operations[step], reads.operation_lengths[step]
-        if position >= target:
-            break
-        if operation in (ALIGNED, CLIPPED, INSERTED):
-            base += length if operation == INSERTED else min(length, target - position)
-        if operation in (ALIGNED, CLIPPED, DELETED, SKIPPED):
-            position += length
-    return base
-
-
 @kernel(_nrt=False)
-def _cut(reads: Any, chosen: Any, unclipped_starts: Any, spans: Any, cuts: Any) -> None:
+def _cut(reads: Any, chosen: Any, spans: Any, cuts: Any) -> None:
     for n in range(len(chosen)):
-        read = chosen[n]
+        read = reads.table[chosen[n]]
         # A read whose deletion spans the whole stretch keeps one base, as the Pair-HMM takes no empty read.
-        first = min(_base_at(reads, read, unclipped_starts[n], spans[n, 0]), reads.base_starts[read + 1] - 1)
-        cuts[n, 0], cuts[n, 1] = (
-            first,
-            max(_base_at(reads, read, unclipped_starts[n], spans[n, 1]), first + 1),
-        )
+        cuts[n, 0] = min(base_at(read, reads.gaps, spans[n, 0]), read.stop_base - 1)
+        cuts[n, 1] = max(base_at(read, reads.gaps, spans[n, 1]), cuts[n, 0] + 1)
 
 
 @kernel(_nrt=False)
 def _fill(reads: Any, chosen: Any, cuts: Any, rows: Any) -> None:
     bases, row = reads.bases, 0
     for n in range(len(chosen)):
-        read = chosen[n]
-        first, stop = reads.base_starts[read], reads.base_starts[read + 1]
+        read = reads.table[chosen[n]]
+        first, stop = read.first_base, read.stop_base
         for base in range(cuts[n, 0], cuts[n, 1]):
-            quality = min(reads.qualities[base] - 33, reads.mapping_qualities[read], 93)
+            quality = min(reads.qualities[base], read.mapping_quality, 93)
             gap = (
                 _GAP_OPEN_IN_REPEAT[_repeat_units(bases, base + 1, first, stop)]
                 if base + 1 < stop
@@ -94,12 +76,11 @@ def _fill(reads: Any, chosen: Any, cuts: Any, rows: Any) -> None:
 def prepare_reads(
     reads: AlignedReads,
     chosen: NDArray[np.int64],
-    unclipped_starts: NDArray[np.int64],
     spans: NDArray[np.int64],
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """`reads` and `read_starts` of `PackedGroups`: each chosen read, cut to its span of the reference."""
     cuts = np.empty((len(chosen), 2), np.int64)
-    _cut(reads, chosen, unclipped_starts, spans, cuts)
+    _cut(reads, chosen, spans, cuts)
     starts = starts_of(cuts[:, 1] - cuts[:, 0])
     rows = np.empty((starts[-1], 5), np.uint8)
     _fill(reads, chosen, cuts, rows)

@@ -1,23 +1,21 @@
-"""Candidate events, pooled over the cohort, and the active regions that they fall into.
+"""The active regions that candidates fall into, and the reads of each.
 
 Every choice here looks only a short way along the contig, so neighbouring windows agree where they overlap.
 """
 
-from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.calling.events import DELETES, INSERTS, KEY, READ, SOURCE, START, Observed, position_of, site_of
-from warploci.device.jit import kernel
-from warploci.formats.aligned_reads import AlignedReads
+from warploci.calling.candidates import Candidates
+from warploci.calling.events import DELETES, INSERTS, KEY, SOURCE, START, is_indel, site_of
+from warploci.calling.packed import starts_of
+from warploci.device.jit import kernel, subroutine
+from warploci.formats.genome import N, Spans, overlaps
 
 MOST_EVENTS = 62  # a haplotype is a set of its region's events, in the bits of one integer
-_LEAST_READS = 2
-_LEAST_SHARE_OF_A_COPY = 0.2  # of the reads that one chromosome copy is expected to give
-_LEAST_POOLED_READS, _LEAST_POOLED_SHARE = 3, 0.05
-_MOST_ALTERNATES, _MOST_GENOTYPES = 6, 1024
+MOST_CANDIDATES_A_SITE = 12
 _LONGEST_REPEAT = 150
 # Events share a region if their reaches touch. Reads are scored over twice the reach.
 _SNP_REACH, _INDEL_REACH = 8, 20
@@ -29,8 +27,8 @@ class Regions(NamedTuple):
 
     Attributes
     ----------
-    events
-        One row of `Observed.events` for each candidate.
+    events, support
+        Those of the candidates.
     spans
         For each event, what a read must cover to tell it apart: for an indel, its whole repeat.
     cores, scored
@@ -38,48 +36,49 @@ class Regions(NamedTuple):
     """
 
     events: NDArray[np.int64]
-    spans: NDArray[np.int64]
+    support: NDArray[np.int64]
+    spans: Spans
     event_starts: NDArray[np.int64]
-    cores: NDArray[np.int64]
-    scored: NDArray[np.int64]
+    cores: Spans
+    scored: Spans
+
+    def chosen(self, is_chosen: NDArray[np.bool_]) -> "Regions":
+        sizes = np.diff(self.event_starts)
+        by_event = (column[np.repeat(is_chosen, sizes)] for column in self[:3])
+        return Regions(*by_event, starts_of(sizes[is_chosen]), self.cores[is_chosen], self.scored[is_chosen])  # type: ignore[call-arg]
+
+
+class Members(NamedTuple):
+    """The reads of region k are reads[starts[k]:starts[k + 1]], in the order of their table."""
+
+    reads: NDArray[np.int64]
+    starts: NDArray[np.int64]
+
+    def regions(self) -> NDArray[np.int64]:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+
+def find_members(reads: Spans, regions: Spans) -> Members:
+    """The reads that touch each region."""
+    numbers, homes = overlaps(reads, regions)
+    return Members(
+        numbers[np.argsort(homes, kind="stable")], starts_of(np.bincount(homes, minlength=len(regions)))
+    )
+
+
+@subroutine
+def sample_stop(table: Any, reads: Any, first: int) -> int:
+    """Where the run of reads ends that are of the same sample as reads[first]."""
+    stop = first
+    while stop < len(reads) and table[reads[stop]].sample == table[reads[first]].sample:
+        stop += 1
+    return stop
 
 
 def _best_of_each(groups: NDArray[np.int64], support: NDArray[np.int64], most: int) -> NDArray[np.intp]:
     """The indexes, in order, of the `most` best supported items of each group. `groups` is sorted."""
     rank = np.arange(len(groups)) - np.searchsorted(groups, groups)
     return np.sort(np.lexsort((-support, groups))[rank < most])
-
-
-def _depths(aligned: NDArray[np.int64], positions: NDArray[np.int64]) -> NDArray[np.int64]:
-    begun, ended = (np.searchsorted(np.sort(aligned[:, side]), positions, "right") for side in (0, 1))
-    return begun - ended
-
-
-def _candidates(
-    reads: AlignedReads, observed: Observed, ploidy: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The events that one sample or the pooled cohort shows too often for errors, and their read counts."""
-    events = observed.events[np.argsort(observed.events[:, KEY], kind="stable")]
-    keys, samples = events[:, KEY], reads.samples[events[:, READ]]
-    is_new = np.diff(keys, prepend=-1) != 0
-    firsts, event_numbers = np.flatnonzero(is_new), np.cumsum(is_new) - 1
-    pooled = np.diff(firsts, append=len(keys))
-    pooled_depths = _depths(observed.aligned, position_of(keys[firsts]))
-    chosen = pooled >= np.maximum(_LEAST_POOLED_READS, _LEAST_POOLED_SHARE * pooled_depths)
-
-    runs = np.flatnonzero(is_new | (np.diff(samples, prepend=-1) != 0))
-    counts = np.diff(runs, append=len(keys))
-    runs, counts = runs[counts >= _LEAST_READS], counts[counts >= _LEAST_READS]
-    # The samples are laid end to end on one axis, so that one search serves them all.
-    depths = _depths(
-        observed.aligned + (reads.samples[:, None] << 32), position_of(keys[runs]) + (samples[runs] << 32)
-    )
-    chosen[event_numbers[runs[counts >= _LEAST_SHARE_OF_A_COPY / max(ploidy, 2) * depths]]] = True
-
-    firsts, pooled = firsts[chosen], pooled[chosen]
-    most = sum(comb(ploidy + n, n) <= _MOST_GENOTYPES for n in range(1, _MOST_ALTERNATES + 1))
-    kept = _best_of_each(site_of(keys[firsts]), pooled, most)
-    return events[firsts[kept]], pooled[kept]
 
 
 @kernel(_nrt=False)
@@ -98,11 +97,23 @@ def _measure_spans(events: Any, bases: Any, reference: Any, spans: Any) -> None:
         spans[n, 0], spans[n, 1] = start, end
 
 
-def _region_numbers(spans: NDArray[np.int64], reach: NDArray[np.int64], offset: int) -> NDArray[np.int64]:
+@kernel(_nrt=False)
+def stop_at_gaps(spans: Any, cores: Any, reference: Any) -> None:
+    """End the spans around the cores at runs of N, which would fit any read."""
+    for n in range(len(spans)):
+        start, stop = cores[n, 0], cores[n, 1]
+        while start > spans[n, 0] and not reference[start - 1] == reference[max(start - 2, 0)] == N:
+            start -= 1
+        while stop < spans[n, 1] and not reference[stop] == reference[min(stop + 1, len(reference) - 1)] == N:
+            stop += 1
+        spans[n, 0], spans[n, 1] = max(start, spans[n, 0]), min(stop, spans[n, 1])
+
+
+def _region_numbers(spans: Spans, reach: NDArray[np.int64]) -> NDArray[np.int64]:
     reached = np.maximum.accumulate(spans[:, 1] + reach)[:-1]
     is_cut = np.minimum.accumulate((spans[:, 0] - reach)[::-1])[::-1][1:] >= reached
     gaps = spans[1:, 0] - np.maximum.accumulate(spans[:, 1])[:-1]
-    widest = _best_of_each((spans[1:, 0] + offset) // _GRID, gaps, 1)
+    widest = _best_of_each(spans[1:, 0] // _GRID, gaps, 1)
     # Only a long run is cut, as close events are best scored together.
     runs = np.cumulative_sum(is_cut, include_initial=True)
     run_starts = spans[np.searchsorted(runs, runs), 0]
@@ -111,19 +122,17 @@ def _region_numbers(spans: NDArray[np.int64], reach: NDArray[np.int64], offset: 
     return np.cumulative_sum(is_cut, include_initial=True)
 
 
-def find_regions(
-    reads: AlignedReads, observed: Observed, reference: NDArray[np.uint8], offset: int, ploidy: int
-) -> Regions | None:
-    """The active regions of a window that starts at `offset` on its contig, if it has any."""
-    events, support = _candidates(reads, observed, ploidy)
-    if not len(events):
-        return None
+def find_regions(candidates: Candidates, bases: NDArray[np.uint8], reference: NDArray[np.uint8]) -> Regions:
+    """The regions of at least one candidate. `reference` starts at a multiple of _GRID on the genome."""
+    ranks = candidates.support + (candidates.is_assembled << 32)
+    kept = _best_of_each(site_of(candidates.events[:, KEY]), ranks, MOST_CANDIDATES_A_SITE)
+    events, ranks = candidates.events[kept], ranks[kept]
     spans = np.empty((len(events), 2), np.int64)
-    _measure_spans(events, reads.bases, reference, spans)
-    reach = np.where(events[:, DELETES] == events[:, INSERTS], _SNP_REACH, _INDEL_REACH)
-    numbers = _region_numbers(spans, reach, offset)
-    kept = _best_of_each(numbers, support, MOST_EVENTS)
-    events, spans, reach, numbers = events[kept], spans[kept], reach[kept], numbers[kept]
+    _measure_spans(events, bases, reference, spans)
+    reach = np.where(is_indel(events), _INDEL_REACH, _SNP_REACH)
+    numbers = _region_numbers(spans, reach)
+    best = _best_of_each(numbers, ranks, MOST_EVENTS)
+    events, spans, reach, numbers = events[best], spans[best], reach[best], numbers[best]
 
     starts = np.searchsorted(numbers, np.arange(numbers[-1] + 2))
     cores = np.stack([spans[starts[:-1], 0], np.maximum.reduceat(spans[:, 1], starts[:-1])], axis=1)
@@ -132,4 +141,6 @@ def find_regions(
     right = np.minimum(
         np.maximum.reduceat(spans[:, 1] + 2 * reach, starts[:-1]), np.append(cores[1:, 0], len(reference))
     )
-    return Regions(events, spans, starts, cores, np.stack([left, right], axis=1))
+    scored = np.stack([left, right], axis=1)
+    stop_at_gaps(scored, cores, reference)
+    return Regions(events, candidates.support[kept][best], spans, starts, cores, scored)

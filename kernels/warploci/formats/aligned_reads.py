@@ -1,106 +1,153 @@
-"""The reads of a cohort over one stretch of a contig, as flat arrays."""
+"""Aligned reads in flat arrays, and the ways to read and change their alignments."""
 
-from collections.abc import Sequence
-from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pysam
 from numpy.typing import NDArray
 
-from warploci.errors import InputError
-from warploci.formats.text import CUT_SHORT
+from warploci.device.jit import kernel, subroutine
 
-# Supplementary records are left out too: their bases are already there, as the primary's soft clip.
-_UNUSED = pysam.FUNMAP | pysam.FSECONDARY | pysam.FQCFAIL | pysam.FDUP | pysam.FSUPPLEMENTARY
-_FIELDS = attrgetter(
-    "reference_start", "mapping_quality", "cigarstring", "query_sequence", "query_qualities_str"
+# A read has the bases first_base:stop_base. Those of first_aligned:stop_aligned lie on start:end of the
+# reference, and the others are soft clips. `fragment` is a hash that mates share, and `stands_for` counts
+# the read and those that sampling left out in its favour.
+READ = np.dtype(
+    [
+        *((name, "i8") for name in ("start", "end", "fragment")),
+        *((name, "i8") for name in ("first_base", "first_aligned", "stop_aligned", "stop_base")),
+        *((name, "i4") for name in ("first_gap", "stop_gap", "sample", "stands_for")),
+        ("mapping_quality", "u1"),
+        *((name, "?") for name in ("is_reverse", "has_mate_near", "follows_mate")),
+    ],
+    align=True,
 )
-
-ALIGNED, INSERTED, DELETED, SKIPPED, CLIPPED, IGNORED = range(6)
-_OPERATIONS = np.full(256, IGNORED)
-_OPERATIONS[list(b"M=XIDNS")] = [ALIGNED, ALIGNED, ALIGNED, INSERTED, DELETED, SKIPPED, CLIPPED]
-_OPERATIONS_TO_SPACES = bytes.maketrans(b"MIDNSHP=XB", b" " * 10)
+# Before its base number `offset`, a read skips reference bases, or has bases of its own, or both.
+GAP = np.dtype([("offset", "i4"), ("deletes", "i4"), ("inserts", "i4")], align=True)
+UNALIGNED = -1
+SPARE_BASES = 64  # after the last base, so that a vector may be loaded from any
 
 
 class AlignedReads(NamedTuple):
-    """Reads by sample. Read k has the bases base_starts[k]:base_starts[k + 1]; operations likewise."""
+    """The rows of `table` point into the other arrays, so choosing or ordering reads moves no base."""
 
-    samples: NDArray[np.int64]
-    positions: NDArray[np.int64]
-    mapping_qualities: NDArray[np.int64]
-    base_starts: NDArray[np.int64]
+    table: NDArray[np.void]
     bases: NDArray[np.uint8]
-    qualities: NDArray[np.uint8]  # Phred+33
-    operation_starts: NDArray[np.int64]
-    operations: NDArray[np.int64]
-    operation_lengths: NDArray[np.int64]
+    qualities: NDArray[np.uint8]
+    gaps: NDArray[np.void]
+
+    def chosen(self, rows: NDArray[np.intp]) -> "AlignedReads":
+        return self._replace(table=self.table.take(rows))
+
+    def unclipped(self) -> NDArray[np.int64]:
+        """Each read's span of the reference if its soft clips were aligned too."""
+        table = self.table
+        head, tail = table["first_aligned"] - table["first_base"], table["stop_base"] - table["stop_aligned"]
+        return np.stack([table["start"] - head, table["end"] + tail], axis=1)
 
 
-def _starts(texts: Sequence[str]) -> NDArray[np.int64]:
-    return np.cumulative_sum(np.fromiter(map(len, texts), np.int64, len(texts)), include_initial=True)
+@subroutine
+def copy_items(source: Any, target: Any) -> None:
+    for n in range(len(source)):
+        target[n] = source[n]
 
 
-def _bytes(texts: Sequence[str]) -> NDArray[np.uint8]:
-    return np.frombuffer("".join(texts).encode("latin-1"), np.uint8)
+@kernel(_nrt=False)
+def _append(reads: Any, target: Any, used: Any) -> None:
+    """Copy reads into `target`, of which `used` counts the reads, bases and gaps so far."""
+    for number in range(len(reads.table)):
+        target.table[used[0]] = reads.table[number]
+        read = target.table[used[0]]
+        copy_items(reads.bases[read.first_base : read.stop_base], target.bases[used[1] :])
+        copy_items(reads.qualities[read.first_base : read.stop_base], target.qualities[used[1] :])
+        copy_items(reads.gaps[read.first_gap : read.stop_gap], target.gaps[used[2] :])
+        shift = used[1] - read.first_base
+        read.first_base, read.stop_base = read.first_base + shift, read.stop_base + shift
+        read.first_aligned, read.stop_aligned = read.first_aligned + shift, read.stop_aligned + shift
+        read.first_gap, read.stop_gap = used[2], used[2] + read.stop_gap - read.first_gap
+        used[0], used[1], used[2] = used[0] + 1, read.stop_base, read.stop_gap
 
 
-def _fetch(file: pysam.AlignmentFile, contig: str, start: int, stop: int, least_quality: int) -> list:
-    """The fields of the usable reads, one read after another."""
-    fields: list = []
-    if file.get_tid(contig) < 0:
-        return fields
-    path, place = file.filename.decode(), f"{contig}:{start + 1}-{stop}"
-    if not file.has_index():
-        raise InputError(path, "has no index", "Make one with `samtools index`.")
-    try:
-        for read in file.fetch(contig, start, stop):
-            # A read of one base says nothing, and pysam 0.24 garbles its quality.
-            if not read.flag & _UNUSED and read.mapping_quality >= least_quality and read.query_length != 1:
-                fields += _FIELDS(read)
-    except (OSError, UnicodeDecodeError) as error:
-        remedy = f"A CRAM file needs the very reference that it was written with. {CUT_SHORT}"
-        raise InputError(
-            path, f"cannot be decoded ({error})", remedy if file.is_cram else CUT_SHORT, place
-        ) from None
-    if not all(all(fields[n::5]) for n in (2, 3, 4)):
-        raise InputError(path, "has mapped reads with no CIGAR, bases or qualities", "Map them again.", place)
-    return fields
+class ReadBuffer:
+    """Reads as they come. `used` counts the reads, bases and gaps that `room` holds so far."""
+
+    def __init__(self, reads: int, bases: int, gaps: int) -> None:
+        letters, qualities = np.empty((2, bases + SPARE_BASES), np.uint8)
+        self.room = AlignedReads(np.zeros(reads, READ), letters, qualities, np.empty(gaps, GAP))
+        self.used = np.zeros(3, np.int64)
+
+    @staticmethod
+    def holding(reads: AlignedReads, least_bases: int) -> "ReadBuffer":
+        """A copy of the reads, with room for at least half as many more."""
+        table = reads.table
+        bases = max(least_bases, int(1.5 * (table["stop_base"] - table["first_base"]).sum()))
+        gaps = 2 * int((table["stop_gap"] - table["first_gap"]).sum())
+        buffer = ReadBuffer(bases // 100 + len(table), bases, bases // 100 + gaps)
+        _append(reads, buffer.room, buffer.used)
+        return buffer
+
+    @property
+    def reads(self) -> AlignedReads:
+        count, bases, gaps = self.used
+        table, letters, qualities, all_gaps = self.room
+        bases += SPARE_BASES
+        return AlignedReads(table[:count], letters[:bases], qualities[:bases], all_gaps[:gaps])
 
 
-def read_window(
-    files: Sequence[tuple[int, pysam.AlignmentFile]],
-    contig: str,
-    start: int,
-    stop: int,
-    least_mapping_quality: int,
-) -> AlignedReads:
-    """The primary, unique, well-mapped reads that overlap start:stop, with positions counted from `start`.
+def joined(reads: AlignedReads, more: AlignedReads) -> AlignedReads:
+    table = more.table.copy()
+    for name in ("first_base", "first_aligned", "stop_aligned", "stop_base"):
+        table[name] += len(reads.bases)
+    for name in ("first_gap", "stop_gap"):
+        table[name] += len(reads.gaps)
+    return AlignedReads(*map(np.concatenate, zip(reads, more._replace(table=table), strict=True)))  # type: ignore[arg-type]
 
-    `files` holds each file with its sample's number, in the order of those numbers.
-    """
-    fields, counts = [], []
-    for _, file in files:
-        found = _fetch(file, contig, start, stop, least_mapping_quality)
-        fields += found
-        counts.append(len(found) // 5)
-    positions, mapping_qualities, cigars, bases, qualities = (fields[n::5] for n in range(5))
-    cigar_text = _bytes(cigars)
-    letters_at = np.flatnonzero(cigar_text > ord("9"))
-    operations, firsts = _OPERATIONS[cigar_text[letters_at]], np.searchsorted(letters_at, _starts(cigars))
-    lengths = np.fromstring(cigar_text.tobytes().translate(_OPERATIONS_TO_SPACES), np.int64, sep=" ")
-    # Runs of = and X become one aligned block, as M would be.
-    is_new = np.diff(operations, prepend=-1, append=-1) != 0
-    is_new[firsts] = True
-    kept = np.flatnonzero(is_new)
-    return AlignedReads(
-        np.repeat([sample for sample, _ in files], counts),
-        np.array(positions, np.int64) - start,
-        np.array(mapping_qualities, np.int64),
-        _starts(bases),
-        _bytes(bases),
-        _bytes(qualities),
-        np.searchsorted(kept, firsts),
-        operations[kept[:-1]],
-        np.add.reduceat(lengths, kept[:-1]),
-    )
+
+@subroutine
+def block_end(read: Any, gaps: Any, gap: int) -> int:
+    """The base after the aligned block that ends at this gap. `read.stop_gap` stands for the read's end."""
+    return read.first_base + gaps[gap].offset if gap < read.stop_gap else read.stop_aligned
+
+
+@subroutine
+def base_at(read: Any, gaps: Any, target: int) -> int:
+    """The read's first base at or after a position of the reference, soft clips included."""
+    base, position = read.first_aligned, read.start
+    for gap in range(read.first_gap, read.stop_gap):
+        length = block_end(read, gaps, gap) - base
+        if target <= position + length:
+            break
+        base, position = base + length + gaps[gap].inserts, position + length + gaps[gap].deletes
+        target = max(target, position)
+    return min(max(base + target - position, read.first_base), read.stop_base)
+
+
+@subroutine
+def find_places(read: Any, gaps: Any, places: Any) -> None:
+    """The position of each base of the read, soft clips included, or UNALIGNED for an inserted one."""
+    done, position = 0, read.start - (read.first_aligned - read.first_base)
+    for gap in range(read.first_gap, read.stop_gap + 1):
+        stop = gaps[gap].offset if gap < read.stop_gap else read.stop_base - read.first_base
+        while done < stop:
+            places[done], done, position = position, done + 1, position + 1
+        if gap < read.stop_gap:
+            for _ in range(gaps[gap].inserts):
+                places[done], done = UNALIGNED, done + 1
+            position += gaps[gap].deletes
+
+
+@subroutine
+def set_alignment(read: Any, gaps: Any, first_gap: int, places: Any, first: int, stop: int) -> None:
+    """Align the read's bases first:stop to `places`, and clip the rest. Its gaps go to first_gap on."""
+    read.first_gap = read.stop_gap = first_gap
+    read.first_aligned = read.stop_aligned = read.first_base
+    read.end = read.start
+    last = -1
+    for offset in range(first, stop):
+        if places[offset] == UNALIGNED:
+            continue
+        if last < 0:
+            read.start, read.first_aligned = places[offset], read.first_base + offset
+        elif offset > last + 1 or places[offset] > read.end:
+            gap = gaps[read.stop_gap]
+            gap.offset, gap.deletes, gap.inserts = last + 1, places[offset] - read.end, offset - last - 1
+            read.stop_gap += 1
+        last, read.end, read.stop_aligned = offset, places[offset] + 1, read.first_base + offset + 1

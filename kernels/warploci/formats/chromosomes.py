@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 UNKNOWN, MALE, FEMALE = 0, 1, 2  # as PLINK codes sex
+SEX_CODES = dict.fromkeys(("1", "m", "male"), MALE) | dict.fromkeys(("2", "f", "female"), FEMALE)
 KINDS = ("x", "y", "z", "w", "mt")  # all else, pseudo-autosomal regions too, counts as an autosome
 _KIND_OF_NAME = {kind: kind for kind in KINDS} | dict.fromkeys(("m", "mito", "pt", "pltd"), "mt")
 # Beside these, X is a Roman ten, as in yeast, and M a linkage group, as in soybean.

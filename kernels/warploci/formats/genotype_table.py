@@ -10,12 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from warploci.errors import InputError, some
-from warploci.formats.chromosomes import UNKNOWN
+from warploci.formats.chromosomes import SEX_CODES, UNKNOWN
 from warploci.formats.columns import MISSING_CODES, read_keyed_table
 from warploci.formats.genotypes import UNPLACED, Genotypes, marker_table, store_in_memory
 from warploci.formats.output import StrPath
 from warploci.formats.phenotypes import ID_COLUMNS
-from warploci.formats.plink_text import SEX_CODES
 from warploci.formats.tables import ROW_NAMES, Header, open_table
 
 logger = logging.getLogger(__name__)

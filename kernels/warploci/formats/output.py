@@ -19,3 +19,12 @@ def atomic_path(path: StrPath) -> Iterator[Path]:
         partial.replace(final)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def indexed_path(path: StrPath, usual_suffix: str, is_csi: bool) -> Iterator[tuple[Path, Path]]:
+    """Absolute paths to write a file and its index to. An earlier index of the other kind is removed."""
+    suffix, other = (".csi", usual_suffix) if is_csi else (usual_suffix, ".csi")
+    with atomic_path(f"{path}{suffix}") as index, atomic_path(path) as partial:
+        yield partial.absolute(), index.absolute()
+        Path(f"{path}{other}").unlink(missing_ok=True)

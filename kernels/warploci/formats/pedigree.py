@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from warploci.errors import InputError
-from warploci.formats.chromosomes import FEMALE, MALE, UNKNOWN
+from warploci.formats.chromosomes import FEMALE, MALE, SEX_CODES, UNKNOWN
 from warploci.formats.columns import read_table
 from warploci.formats.output import StrPath
-from warploci.formats.plink_text import SEX_CODES
 from warploci.formats.tables import Header
 
 logger = logging.getLogger(__name__)

@@ -11,13 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from warploci.errors import InputError
-from warploci.formats.chromosomes import FEMALE, MALE, UNKNOWN
+from warploci.formats.chromosomes import SEX_CODES, UNKNOWN
 from warploci.formats.genotypes import marker_table
 from warploci.formats.text import open_text
 
 NOT_ALLELES = ("*", "<*>", "<NON_REF>")
 DS_SLACK = 0.02  # a VCF's dosage may be a sum of rounded probabilities
-SEX_CODES = dict.fromkeys(("1", "m", "male"), MALE) | dict.fromkeys(("2", "f", "female"), FEMALE)
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _BIM, _FAM = ("CHROM", "ID", "CM", "POS", "ALT", "REF"), ("FID", "IID", "PAT", "MAT", "SEX")
 _CHUNK = 1 << 24  # characters; a .pvar's INFO column can be most of the file

@@ -1,7 +1,10 @@
 """The reference genome: a tidy, indexed copy of the user's FASTA, so nothing is written beside theirs."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import IO
 
 import pysam
@@ -10,7 +13,8 @@ from warploci.errors import InputError
 from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.text import open_text
 
-LONGEST_CONTIG = 2**29 - 1  # what BAI and tabix indexes can address
+LONGEST_CONTIG = 2**31 - 1  # what BAM can address
+_LONGEST_WITHOUT_CSI = 2**29 - 1  # what BAI and tabix indexes can
 _CONTIG_NAME = re.compile(r"[0-9A-Za-z!#$%&+./:;?@^_|~-][0-9A-Za-z!#$%&*+./:;=?@^_|~-]*")  # SAM 1.6, 1.2.1
 _NOT_A_BASE = re.compile(r"[^ACGTNRYKMSWBDHV]")
 _CHUNK = 1 << 20
@@ -37,31 +41,55 @@ def _pieces(path: StrPath, file: IO[str]) -> Iterator[tuple[str, str]]:
             line += text.count("\n")
 
 
-def copy_reference(source: StrPath, copy: StrPath) -> None:
-    """Write `copy` in upper case with a line a contig, and its index. `source` may be compressed."""
-    lengths: dict[str, int] = {}
-    with atomic_path(copy) as partial, partial.open("w", newline="\n") as out, open_text(source) as file:
+def _tidy_text(source: StrPath, lengths: dict[str, int]) -> Iterator[str]:
+    """The genome in upper case with a line a contig. `lengths` is filled on the way."""
+    with open_text(source) as file:
         for name, bases in _pieces(source, file):
             if name in lengths:
                 raise InputError(source, f"has two contigs named {name!r}", "Rename or remove one.")
             if name:
-                out.write(f"\n>{name}\n" if lengths else f">{name}\n")
+                yield f"\n>{name}\n" if lengths else f">{name}\n"
                 lengths[name] = 0
             elif not lengths:
                 raise InputError(source, "does not start with a '>' line", "Give the genome as FASTA.")
             else:
-                lengths[next(reversed(lengths))] += out.write(bases)
-        out.write("\n")
-        if not lengths:
-            raise InputError(source, "is empty", "Give the genome as FASTA.")
-        for name, length in lengths.items():
-            if not 0 < length <= LONGEST_CONTIG:
-                remedy = f"Split it into parts of at most {LONGEST_CONTIG:,}." if length else "Remove it."
-                raise InputError(source, f"the contig {name!r} has {length:,} bases", remedy)
+                lengths[next(reversed(lengths))] += len(bases)
+                yield bases
+    if not lengths:
+        raise InputError(source, "is empty", "Give the genome as FASTA.")
+    for name, length in lengths.items():
+        if not 0 < length <= LONGEST_CONTIG:
+            remedy = f"Split it into parts of at most {LONGEST_CONTIG:,}." if length else "Remove it."
+            raise InputError(source, f"the contig {name!r} has {length:,} bases", remedy)
+    yield "\n"
+
+
+def copy_reference(source: StrPath, copy: StrPath) -> None:
+    """Write `copy` in upper case with a line a contig, and its index. `source` may be compressed."""
+    with atomic_path(copy) as partial, partial.open("w", newline="\n") as out:
+        out.writelines(_tidy_text(source, {}))
     pysam.faidx(str(copy))
+
+
+def measure_reference(source: StrPath, cache: StrPath) -> dict[str, int]:
+    """The contigs of a FASTA file that need not be indexed. The folder `cache` spares reading it again."""
+    status, index = Path(source).stat(), Path(f"{source}.fai")
+    if index.exists() and index.stat().st_mtime >= status.st_mtime:
+        return {name: int(length) for name, length, *_ in map(str.split, index.read_text().splitlines())}
+    known = Path(cache, f"contigs-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}.json")
+    if not known.exists():
+        lengths: dict[str, int] = {}
+        deque(_tidy_text(source, lengths), 0)
+        with atomic_path(known) as partial:
+            partial.write_text(json.dumps(lengths))
+    return dict(json.loads(known.read_text()))
 
 
 def contig_lengths(reference: StrPath) -> dict[str, int]:
     """The contigs of an indexed FASTA file, in order."""
     with pysam.FastaFile(str(reference)) as fasta:
         return dict(zip(fasta.references, fasta.lengths, strict=True))
+
+
+def needs_csi(lengths: Iterable[int]) -> bool:
+    return max(lengths) > _LONGEST_WITHOUT_CSI

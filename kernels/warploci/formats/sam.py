@@ -6,7 +6,7 @@ from pathlib import Path
 import pysam
 from minibwa import Hit
 
-from warploci.formats.output import StrPath, atomic_path
+from warploci.formats.output import StrPath, indexed_path
 
 _COMPLEMENT = str.maketrans("ACGTRYKMBVDHacgtrykmbvdh", "TGCAYRMKVBHDTGCAYRMKVBHD")
 # `samtools markdup` keeps the pair with the highest sum of base qualities, counting those from 15 up.
@@ -94,12 +94,15 @@ def pair_lines(
     return lines
 
 
-def finish_bam(sam: Path, bam: StrPath, threads: int) -> None:
+def finish_bam(sam: Path, bam: StrPath, threads: int, *, mark_duplicates: bool, is_csi: bool) -> None:
     """Sort, mark duplicates and index. `sam` is used up, and its folder takes the temporary files."""
-    ordered = str(sam.with_name("sorted.bam"))
-    common = ["--no-PG", "-@", str(threads - 1), "-T", str(sam.with_name("part"))]
-    pysam.sort(*common, "-l", "1", "-m", f"{_SORT_MB_A_THREAD}M", "-o", ordered, str(sam), catch_stdout=False)
-    sam.unlink()
-    with atomic_path(f"{bam}.bai") as index, atomic_path(bam) as partial:
-        pysam.markdup(*common, "-O", "bam", ordered, str(partial.absolute()), catch_stdout=False)
-        pysam.index("-@", str(threads - 1), str(partial.absolute()), str(index.absolute()))
+    common = ["--no-PG", "-@", str(threads - 1), "-T", str(sam.with_name("part")), "-O", "bam"]
+    with indexed_path(bam, ".bai", is_csi) as (partial, index):
+        ordered = (
+            ["-l", "1", "-o", str(sam.with_name("sorted.bam"))] if mark_duplicates else ["-o", str(partial)]
+        )
+        pysam.sort(*common, "-m", f"{_SORT_MB_A_THREAD}M", *ordered, str(sam), catch_stdout=False)
+        sam.unlink()
+        if mark_duplicates:
+            pysam.markdup(*common, ordered[-1], str(partial), catch_stdout=False)
+        pysam.index("-c" if is_csi else "-b", "-@", str(threads - 1), str(partial), str(index))

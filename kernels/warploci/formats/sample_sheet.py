@@ -5,20 +5,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from warploci.errors import InputError, suggest
+from warploci.formats.bam import check_samples, header_samples
 from warploci.formats.columns import Table, read_table
 from warploci.formats.output import StrPath
 
 SAMPLE_NAME = r"[A-Za-z0-9][A-Za-z0-9_.+\-]*"
 _FILE_COLUMNS = ("fastq1", "fastq2", "alignment")
+_ALL_IN_FILE = "*"
 _ONE_KIND = "Give `fastq1`, with `fastq2` if the reads are paired, or else `alignment`."
 
 
 @dataclass
 class SampleFiles:
-    """A lane is one FASTQ file, or the two of a paired run."""
+    """A lane is one FASTQ file, or the two of a paired run. `sex` is as written, in lower case."""
 
     lanes: list[list[str]] = field(default_factory=list)
     alignments: list[str] = field(default_factory=list)
+    ploidy: int | None = None
+    sex: str | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return [*self.alignments, *(path for lane in self.lanes for path in lane)]
 
 
 def _check_columns(table: Table) -> None:
@@ -46,31 +54,60 @@ def _locate(table: Table, row: int, column: str, written: str) -> Path:
     raise table.error(row, column, f"there is no file {written!r}", remedy)
 
 
+def _names_of_row(table: Table, row: int, name: str, files: dict[str, Path]) -> list[str]:
+    if list(files) not in (["fastq1"], ["fastq1", "fastq2"], ["alignment"]):
+        raise table.error(row, "sample", f"{name!r} has {' and '.join(files) or 'no file'}", _ONE_KIND)
+    names = header_samples(files["alignment"]) if name == _ALL_IN_FILE and "alignment" in files else [name]
+    if not names:
+        raise table.error(row, "sample", "the file's header names no sample", "Write its name in place of *.")
+    for each in names:
+        if not re.fullmatch(SAMPLE_NAME, each):
+            remedy = "It names files, so start with a letter or digit and use only those and _ . + -"
+            raise table.error(row, "sample", f"{each!r} cannot be a sample's name", remedy)
+    return names
+
+
+def _set_trait(table: Table, row: int, column: str, text: str, sample: SampleFiles) -> None:
+    if column == "ploidy" and not re.fullmatch(r"[1-9]\d?x?", text):
+        raise table.error(row, column, f"{text!r} is not a ploidy", "Write the number of copies, such as 4.")
+    value = int(text.removesuffix("x")) if column == "ploidy" else text
+    if (known := getattr(sample, column)) not in (None, value):
+        problem = f"the sample has {value!r} here, but {known!r} above"
+        raise table.error(row, column, problem, "Give a sample the same in all its rows.")
+    setattr(sample, column, value)
+
+
 def read_sample_sheet(path: StrPath) -> dict[str, SampleFiles]:
     """Each sample's files, in the sheet's order."""
     table = read_table(path, expected=("sample", *_FILE_COLUMNS), missing=["-"])
-    names = table.text("sample")
+    written = table.text("sample")
     _check_columns(table)
-    columns = {name: table.labels(name) for name in _FILE_COLUMNS if table.header.find(name) is not None}
+    columns, traits = (
+        {name: table.labels(name) for name in names if table.header.find(name) is not None}
+        for names in (_FILE_COLUMNS, ("ploidy", "sex"))
+    )
     samples: dict[str, SampleFiles] = {}
-    line_of_file: dict[Path, int] = {}
-    for row, name in enumerate(names):
-        if not re.fullmatch(SAMPLE_NAME, name):
-            remedy = "It names files, so start with a letter or digit and use only those and _ . + -"
-            raise table.error(row, "sample", f"{name!r} cannot be a sample's name", remedy)
+    listings: dict[Path, dict[str, int]] = {}
+    for row in range(len(written)):
         files = {
             column: _locate(table, row, column, cells[row]) for column, cells in columns.items() if cells[row]
         }
-        if list(files) not in (["fastq1"], ["fastq1", "fastq2"], ["alignment"]):
-            raise table.error(row, "sample", f"{name!r} has {' and '.join(files) or 'no file'}", _ONE_KIND)
-        for column, file in files.items():
-            if (real := file.resolve()) in line_of_file:
-                problem = f"{str(file)!r} is already listed on line {line_of_file[real]}"
-                raise table.error(row, column, problem, "List each file once.")
-            line_of_file[real] = table.lines[row]
-        sample = samples.setdefault(name, SampleFiles())
-        if "alignment" in files:
-            sample.alignments.append(str(files["alignment"]))
-        else:
-            sample.lanes.append(list(map(str, files.values())))
+        for name in _names_of_row(table, row, written[row], files):
+            for column, file in files.items():
+                lines = listings.setdefault(file.resolve(), {})
+                if name in lines or (lines and column != "alignment"):
+                    problem = f"{str(file)!r} is already listed on line {min(lines.values())}"
+                    raise table.error(row, column, problem, "List each file once.")
+                lines[name] = table.lines[row]
+            sample = samples.setdefault(name, SampleFiles())
+            if "alignment" in files:
+                sample.alignments.append(str(files["alignment"]))
+            else:
+                sample.lanes.append(list(map(str, files.values())))
+            for column, cells in traits.items():
+                if cells[row]:
+                    _set_trait(table, row, column, cells[row].lower().removesuffix(".0"), sample)
+    for file, lines in listings.items():
+        if len(lines) > 1:
+            check_samples(file, list(lines), header_samples(file))
     return samples

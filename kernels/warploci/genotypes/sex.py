@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from warploci.device.select import Device
 from warploci.errors import InputError, some, suggest
-from warploci.formats.chromosomes import FEMALE, KINDS, MALE, UNKNOWN, bare_name
+from warploci.formats.chromosomes import FEMALE, KINDS, MALE, SEX_CODES, UNKNOWN, bare_name
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.phenotypes import match_samples
-from warploci.formats.plink_text import SEX_CODES
 from warploci.genotypes.tally import Tally, ratio, tally
 
 logger = logging.getLogger(__name__)

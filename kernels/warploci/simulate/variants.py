@@ -20,6 +20,12 @@ class Variant(NamedTuple):
     carriers: NDArray[np.bool_]
 
 
+def random_carriers(rng: np.random.Generator, samples: int, ploidy: int) -> NDArray[np.bool_]:
+    """The chance of n copies goes with 1 / n, as for neutral alleles."""
+    copies = int((samples * ploidy + 1) ** rng.random())
+    return rng.permutation(samples * ploidy).reshape(samples, ploidy) < copies
+
+
 def random_variants(
     genome: Mapping[str, str], samples: int, ploidy: int, *, spacing: int, seed: int
 ) -> list[Variant]:
@@ -36,9 +42,7 @@ def random_variants(
                 ref = bases[position : position + 1 + size]
             else:
                 alt += "".join(rng.choice(list("ACGT"), size))
-            copies = int((samples * ploidy + 1) ** rng.random())
-            carriers = rng.permutation(samples * ploidy).reshape(samples, ploidy) < copies
-            variants.append(Variant(contig, position, ref, alt, carriers))
+            variants.append(Variant(contig, position, ref, alt, random_carriers(rng, samples, ploidy)))
             position += len(ref)
     return variants
 

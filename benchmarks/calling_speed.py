@@ -19,7 +19,7 @@ from warploci.simulate.variants import apply_variants, random_variants
 
 WARPLOCI = """
 import sys
-from warploci.calling.caller import call_variants
+from warploci.calling.api import call_variants
 device, threads, *bams = sys.argv[1:]
 alignments = {bam: [bam] for bam in bams}
 call_variants("genome.fa", alignments, "warploci.vcf.gz", device=device, threads=int(threads))

@@ -1,0 +1,62 @@
+"""Cutting the stream of a cohort's reads into windows of bounded size."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from warploci.formats.aligned_reads import AlignedReads, ReadBuffer
+from warploci.formats.read_stream import BIN, STEP, ReadStream
+
+# Read on each side of a window. No choice about a site looks this far, so windows agree where they overlap.
+MARGIN = STEP
+_LONGEST_WINDOW = 1024 * STEP
+_BINS_A_READ = 5  # about as many as a read of 150 bases covers
+
+
+class Window(NamedTuple):
+    """The reads that reach within MARGIN of start:stop. Nobody else uses their arrays."""
+
+    start: int
+    stop: int
+    reads: AlignedReads
+
+
+def sampled(reads: AlignedReads, max_depth: int) -> AlignedReads:
+    """Of a sample's reads that start in one bin, those with the lowest hashes.
+
+    Sampling a part first changes nothing, so it can be done whenever a buffer is full.
+    """
+    table, most = reads.table, -(-max_depth // _BINS_A_READ)
+    bins = table["sample"].astype(np.int64) << 40 | table["start"] // BIN
+    ordered = np.sort(bins)
+    if not (ordered[most:] == ordered[:-most]).any():
+        return reads
+    order = np.lexsort((table["fragment"], bins))
+    firsts, counts = np.unique(ordered, return_index=True, return_counts=True)[1:]
+    ranks = np.arange(len(order)) - np.repeat(firsts, counts)
+    shares, rest = np.divmod(np.repeat(np.add.reduceat(table["stands_for"][order], firsts), counts), most)
+    is_thinned = np.repeat(counts > most, counts)
+    table["stands_for"][order[is_thinned]] = (shares + (ranks < rest))[is_thinned]
+    return reads.chosen(np.sort(order[ranks < most]))
+
+
+def read_windows(stream: ReadStream, start: int, stop: int, bases: int, max_depth: int) -> Iterator[Window]:
+    """Windows of about so many `bases` that tile start:stop, which are multiples of STEP."""
+    room = bases + bases // 4
+    buffer = ReadBuffer.holding(ReadBuffer(0, 0, 0).reads, room)
+    while start < stop:
+        horizon, limit = start + STEP + MARGIN, min(start + _LONGEST_WINDOW, stop) + MARGIN
+        while True:
+            horizon, is_full = stream.read_on(horizon, limit, bases, buffer)
+            reads = sampled(buffer.reads, max_depth)
+            if not is_full:
+                break
+            if len(reads.table) == buffer.used[0] < 1000:  # a very long read is waiting
+                room *= 2
+            buffer = ReadBuffer.holding(reads, room)
+        end, ends = horizon - MARGIN, reads.table["end"]
+        buffer = ReadBuffer.holding(reads.chosen(np.flatnonzero(ends > end - MARGIN)), room)
+        is_near = (ends > start - MARGIN) & (reads.table["start"] < horizon)
+        yield Window(start, end, reads if is_near.all() else reads.chosen(np.flatnonzero(is_near)))
+        start = end

@@ -1,0 +1,14 @@
+from warploci.calling.stage import run_shard
+from warploci.jobs import job_log
+
+with job_log(snakemake.log[0]):
+    run_shard(
+        snakemake.input.reference,
+        snakemake.params.alignments,
+        snakemake.params.options,
+        (int(snakemake.wildcards.shard) - 1, int(snakemake.wildcards.shards)),
+        snakemake.output.part,
+        snakemake.output.counts,
+        device=snakemake.resources.device,
+        threads=snakemake.threads,
+    )

@@ -1,0 +1,12 @@
+from warploci.calling.api import call_variants
+from warploci.jobs import job_log
+
+with job_log(snakemake.log[0]):
+    call_variants(
+        snakemake.input.reference,
+        {snakemake.wildcards.sample: snakemake.params.alignments},
+        snakemake.output.gvcf,
+        **snakemake.params.options,
+        device=snakemake.resources.device,
+        threads=snakemake.threads,
+    )
