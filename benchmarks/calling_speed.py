@@ -4,12 +4,14 @@ Each caller is a fresh process, so start-up counts. warploci's kernels are compi
 """
 
 import argparse
+import json
 import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from warploci.calling.mapping import build_index, map_reads
@@ -24,7 +26,15 @@ device, threads, *bams = sys.argv[1:]
 alignments = {bam: [bam] for bam in bams}
 call_variants("genome.fa", alignments, "warploci.vcf.gz", device=device, threads=int(threads))
 """
-BCFTOOLS = 'bcftools mpileup -Ou -a AD,DP -f genome.fa "$@" | bcftools call -mv -Oz -o bcftools.vcf.gz'
+# A pipe for each of the regions in $0, side by side.
+BCFTOOLS = """
+for region in $0; do
+  bcftools mpileup -Ou -a AD,DP -r $region -f genome.fa "$@" | bcftools call -mv -Oz -o $region.vcf.gz &
+  jobs+=($!)
+done
+for job in ${jobs[@]}; do wait $job || exit; done
+"""
+SNAKEFILE = Path(__file__).resolve().parent.parent / "workflow/Snakefile"
 
 
 def simulate(folder, options):
@@ -69,8 +79,17 @@ def main():
         report(
             "warploci", [sys.executable, "-c", WARPLOCI, options.device, str(options.threads), *bams], folder
         )
+        Path(folder, "samples.tsv").write_text(
+            "sample\talignment\n" + "".join(f"{bam}\t{bam}\n" for bam in bams)
+        )
+        config = {"device": options.device, "reads": {"reference": "genome.fa", "samples": "samples.tsv"}}
+        Path(folder, "config.json").write_text(json.dumps(config))
+        workflow = ["snakemake", "-Fs", SNAKEFILE, "-c", str(options.threads), "--configfile", "config.json"]
+        report("workflow", workflow, folder)
         if shutil.which("bcftools"):
-            report("bcftools", ["bash", "-o", "pipefail", "-c", BCFTOOLS, "bcftools", *bams], folder)
+            cuts = [options.length * n // options.threads for n in range(options.threads + 1)]
+            regions = " ".join(f"chr1:{start + 1}-{stop}" for start, stop in pairwise(cuts))
+            report("bcftools", ["bash", "-o", "pipefail", "-c", BCFTOOLS, regions, *bams], folder)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import pytest
 
 from calling.cohorts import map_cohort, planted, records, write_bam
 from calling.scoring import read_calls
-from warploci.calling import caller
+from warploci.calling import caller, shards
 from warploci.calling.api import call_variants
 from warploci.calling.mapping import map_reads
 from warploci.calling.stage import run_calling, run_shard
@@ -31,6 +31,7 @@ def tiny_windows(monkeypatch):
     def shrink():
         monkeypatch.setattr(caller, "_WINDOW_BASES_A_SAMPLE", 1)
         monkeypatch.setattr(caller, "_LEAST_WINDOW_BASES", 20_000)
+        monkeypatch.setattr(shards, "_SHORTEST_PIECE", 1)
         monkeypatch.setattr(caller, "_LEAST_PIECE_BYTES_A_FILE", 1)
 
     return shrink
@@ -49,17 +50,17 @@ def test_records_do_not_depend_on_windows_threads_or_sample_order(
     assert [record[:9] + record[:8:-1] for record in cut] == whole
 
 
-@pytest.mark.parametrize("shards", [2, 7, 60])
-def test_shards_are_balanced_and_change_nothing(hard_cohort, tmp_path, shards):
+@pytest.mark.parametrize("jobs", [2, 7, 60])
+def test_shards_are_balanced_and_change_nothing(hard_cohort, tmp_path, jobs):
     inputs, how = (hard_cohort.reference, hard_cohort.alignments, {}), {"device": "cpu", "threads": 1}
-    parts = [(tmp_path / f"{n}.bgz", tmp_path / f"{n}.npz") for n in range(shards)]
+    parts = [(tmp_path / f"{n}.bgz", tmp_path / f"{n}.npz") for n in range(jobs)]
     for n, files in enumerate(parts):
-        run_shard(*inputs, (n, shards), *files, **how)
+        run_shard(*inputs, (n, jobs), *files, **how)
     run_calling(*inputs, tmp_path / "joined/calls.vcf.gz", parts, **how)
     assert records(tmp_path / "joined/calls.vcf.gz") == called(hard_cohort, tmp_path, summary=tmp_path)
     assert (tmp_path / "joined/summary.tsv").read_text() == (tmp_path / "summary.tsv").read_text()
     reads = [np.load(counts)["arr_0"].sum() for _, counts in parts]
-    assert max(reads) < sum(reads) * (1 / shards + 0.1)
+    assert max(reads) < sum(reads) * (1 / jobs + 0.1)
 
 
 def test_targets_give_the_records_that_lie_in_them(hard_cohort, tmp_path):

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from warploci.calling.shards import cut_pieces, shard_bounds
 from warploci.calling.sites import Genotyper
 from warploci.calling.tally import Tally
 from warploci.calling.window_calls import Setup, call_window
-from warploci.calling.windows import MARGIN, read_windows
+from warploci.calling.windows import MARGIN, deepest_window, read_windows
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
 from warploci.formats.bam import AlignmentPath, Source, find_sources
@@ -140,6 +141,7 @@ def call_shard(
     to_read = genome.contigs if is_tallied else setup.targets
     indexes: dict[int, int] = {}
     own, turn, total = threading.local(), threading.Lock(), Tally.zeros(len(samples))
+    deep_pieces = threading.Semaphore(max(_MOST_BASES // deepest_window(len(samples), options.max_depth), 1))
 
     def call_piece(piece: tuple[int, int]) -> str:
         if not hasattr(own, "stream"):
@@ -150,8 +152,10 @@ def call_shard(
         own.stream.seek(
             _spans_to_read(to_read, *piece), counted, ReadCounts(*tally[:2]), options.read_filter()
         )
-        windows = read_windows(own.stream, *piece, window_bases, options.max_depth)
-        text = "".join(call_window(window, setup, tally, Device(1, chosen.card)) for window in windows)
+        with ExitStack() as permits:
+            outgrow = cache(lambda: permits.enter_context(deep_pieces))
+            windows = read_windows(own.stream, *piece, window_bases, options.max_depth, outgrow)
+            text = "".join(call_window(window, setup, tally, Device(1, chosen.card)) for window in windows)
         with turn:
             total.add(tally)
         return text

@@ -15,6 +15,7 @@ from warploci.formats.read_stream import STEP
 
 _FILES_PROBED = 4
 _PROBES_A_SHARD = 16
+_SHORTEST_PIECE = 8 * STEP  # as each piece reads its margins again
 
 
 def _bytes_before(file: pysam.AlignmentFile, genome: Genome, place: int) -> int | None:
@@ -65,6 +66,7 @@ def cut_pieces(spans: Spans, start: int, stop: int, pieces: int) -> list[tuple[i
     """Stretches that tile start:stop, with about equally much of the `spans` in each."""
     spans = clipped(spans, start, stop)
     covered = np.cumulative_sum(spans[:, 1] - spans[:, 0], include_initial=True)
+    pieces = max(min(pieces, covered[-1] // _SHORTEST_PIECE), 1)
     shares = covered[-1] * np.arange(1, pieces if len(spans) else 1) // pieces
     numbers = np.searchsorted(covered, shares, "right") - 1
     cuts = sorted({start, stop, *((spans[numbers, 0] + shares - covered[numbers]) // STEP * STEP).tolist()})

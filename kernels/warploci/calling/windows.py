@@ -1,6 +1,6 @@
 """Cutting the stream of a cohort's reads into windows of bounded size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,8 +41,18 @@ def sampled(reads: AlignedReads, max_depth: int) -> AlignedReads:
     return reads.chosen(np.sort(order[ranks < most]))
 
 
-def read_windows(stream: ReadStream, start: int, stop: int, bases: int, max_depth: int) -> Iterator[Window]:
-    """Windows of about so many `bases` that tile start:stop, which are multiples of STEP."""
+def deepest_window(samples: int, max_depth: int) -> int:
+    """About how many bases the shortest window holds where all samples are sampled down."""
+    return (STEP + 2 * MARGIN) * samples * max_depth
+
+
+def read_windows(
+    stream: ReadStream, start: int, stop: int, bases: int, max_depth: int, outgrow: Callable[[], object]
+) -> Iterator[Window]:
+    """Windows of about so many `bases` that tile start:stop, which are multiples of STEP.
+
+    `outgrow` is called, and may wait, before deep data is given much more room than that.
+    """
     room = bases + bases // 4
     buffer = ReadBuffer.holding(ReadBuffer(0, 0, 0).reads, room)
     while start < stop:
@@ -54,6 +64,8 @@ def read_windows(stream: ReadStream, start: int, stop: int, bases: int, max_dept
                 break
             if len(reads.table) == buffer.used[0] < 1000:  # a very long read is waiting
                 room *= 2
+            if (reads.table["stop_base"] - reads.table["first_base"]).sum() > room:
+                outgrow()
             buffer = ReadBuffer.holding(reads, room)
         end, ends = horizon - MARGIN, reads.table["end"]
         buffer = ReadBuffer.holding(reads.chosen(np.flatnonzero(ends > end - MARGIN)), room)
