@@ -98,6 +98,26 @@ def test_deep_data_is_sampled_evenly_and_repeatably(call_reads):
         assert genotype == "0/1" and depth == "100" and 35 <= int(depths.split(",")[0]) <= 65
 
 
+def test_sampling_keeps_an_amplicons_allele_shares_wherever_its_reads_end(call_reads):
+    # A deletion moves the far end of the reverse reads, here into another bin.
+    deleted = (120, "50M20D50M", LONG[120:170] + LONG[190:240], 16)
+    reads = [(140, "100M", LONG[140:240], 16)] * 1500 + [deleted] * 500
+    (record,) = call_reads(LONG, {"a": reads}, ploidy=4)
+    assert record[-1].startswith("0/0/0/1:")
+
+
+def test_a_deep_locus_takes_no_reads_from_the_one_across_its_cut_site(call_reads):
+    reads = [(150, "100M", LONG[150:250])] * 3000 + [(140, "20M", with_snp(LONG, 145)[140:160], 16)] * 20
+    assert call_reads(LONG, {"a": reads})[0][-1].startswith("1/1:0,20:")
+
+
+def test_an_amplicons_indel_is_not_taken_for_bias(call_reads):
+    reads = [(100, "100M", LONG[100:200]), (100, "70M9D21M", LONG[100:170] + LONG[179:200])] * 50
+    assert call_reads(LONG, {"a": reads}, use_duplicates=True)[0][6] == "PASS"
+    asked = {"min_read_pos_rank_sum": -8}
+    assert call_reads(LONG, {"a": reads}, use_duplicates=True, filters=asked)[0][6] == "ReadEnd"
+
+
 def test_duplicates_are_used_on_request(call_reads):
     reads = [(100, "100M", with_snp(LONG, 150)[100:200], 1024 * (n > 2)) for n in range(10)]
     assert call_reads(LONG, {"a": reads})[0][-1].startswith("1/1:0,3:")

@@ -1,5 +1,6 @@
 """The same reads give the same records however they are stored or cut up, and other programs read them."""
 
+import gzip
 import math
 import shutil
 import subprocess
@@ -73,6 +74,19 @@ def test_targets_give_the_records_that_lie_in_them(hard_cohort, tmp_path):
     ]
     assert len(expected) > 40
     assert called(hard_cohort, tmp_path, targets=tmp_path / "targets.bed") == expected
+
+
+def test_mistaken_arguments_are_named(cohort, tmp_path):
+    (tmp_path / "genome.fa.gz").write_bytes(gzip.compress(cohort.reference.read_bytes()))
+    with pytest.raises(InputError, match="copy_reference"):
+        call_variants(tmp_path / "genome.fa.gz", cohort.alignments, tmp_path / "calls.vcf.gz")
+    with pytest.raises(ValueError, match="compressed VCF"):
+        call_variants(cohort.reference, cohort.alignments, tmp_path / "calls.bcf")
+    with pytest.raises(ValueError, match="cannot name a sample"):
+        called(cohort, tmp_path, {"a\tb": cohort.alignments["s0"]})
+    for lanes in (cohort.lanes["s0"], [cohort.lanes["s0"] * 2], []):
+        with pytest.raises(ValueError, match="lists of one or two files"):
+            map_reads(cohort.index, lanes, tmp_path / "a.bam", sample="a")
 
 
 def test_several_samples_in_one_file(cohort, tmp_path):

@@ -79,3 +79,8 @@ def test_simulated_reads_have_the_depth_asked_for_and_reproducible_bytes(cohort,
     assert (tmp_path / "a.fq.gz").read_bytes() == (tmp_path / "b.fq.gz").read_bytes()
     ((reads,),) = read_fastq([tmp_path / "a.fq.gz"])
     assert sum(map(len, reads.bases)) * (1 + paired) == 4 * 12_000
+
+
+def test_an_index_is_built_in_a_new_folder(cohort, tmp_path):
+    mapping.build_index(cohort.reference, tmp_path / "new/index")
+    assert (tmp_path / "new/index.mbw").exists()

@@ -193,6 +193,7 @@ def test_bed_as_it_is_saved(write, text):
         ("a\t7\t7", "holds no base"),
         ("a:1-20", "no start and end"),
         ("a\t1e1\t20", "no start and end"),
+        ("a\t1 020\t1 040", "no start and end"),
     ],
 )
 def test_bad_bed(write, text, message):

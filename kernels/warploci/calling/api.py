@@ -52,7 +52,7 @@ def call_variants(
     max_depth, seed
         Deeper data is sampled down to about this.
     use_duplicates
-        Use reads that are marked as duplicates too, as for amplicons.
+        Use reads that are marked as duplicates too, as for amplicons. Bias filters then default to off.
     filters
         Limits of soft filters, such as {"min_qd": 5, "max_fs": None}.
     gvcf
@@ -62,6 +62,8 @@ def call_variants(
     """
     if gvcf and len(alignments) != 1:
         raise ValueError(f"a gVCF holds one sample, not {len(alignments)}")
+    if not str(vcf).endswith((".gz", ".bgz")):
+        raise ValueError(f"calls are written as compressed VCF, so name them .vcf.gz, not {str(vcf)!r}")
     options = Options(
         ploidy,
         contig_ploidy or {},

@@ -102,7 +102,7 @@ def _setup(genome: Genome, samples: list[str], options: Options, is_tallied: boo
         genome.contigs if options.targets is None else read_bed(options.targets, genome),
         ploidies,
         Genotyper(ploidies.copies, genotype_table(ploidies.copies), least, bool(options.gvcf)),
-        {} if options.gvcf else filter_limits(options.filters),
+        {} if options.gvcf else filter_limits(options.filters, options.use_duplicates),
         is_tallied,
     )
 
@@ -131,6 +131,9 @@ def call_shard(
     """
     if not alignments or any(isinstance(files, str | Path) or not files for files in alignments.values()):
         raise ValueError("alignments must give a list of files for each sample")
+    for name in alignments:
+        if not (isinstance(name, str) and name and name.isprintable()):
+            raise ValueError(f"{name!r} cannot name a sample in a VCF")
     genome, samples = Genome(reference), list(alignments)
     setup, sources = (
         _setup(genome, samples, options, is_tallied),

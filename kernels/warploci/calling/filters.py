@@ -16,13 +16,16 @@ _FILTERS = {
     "min_mq_rank_sum": ("MQBias", "MQRankSum", -12.5),
     "min_read_pos_rank_sum": ("ReadEnd", "ReadPosRankSum", -8.0),
 }
+# An amplicon's reads of one allele are all alike, so a true indel that moves their ends looks like bias.
+_OFF_FOR_AMPLICONS = ("max_fs", "min_mq_rank_sum", "min_read_pos_rank_sum")
 
 
-def filter_limits(given: Mapping[str, float | None]) -> dict[str, float]:
+def filter_limits(given: Mapping[str, float | None], has_duplicates: bool) -> dict[str, float]:
     """Those in force, by setting. None turns a filter off."""
     for key in given.keys() - _FILTERS.keys():
         raise InputError("The call", f"there is no filter {key!r}", suggest(key, _FILTERS), "filters")
-    limits = {key: given.get(key, default) for key, (_, _, default) in _FILTERS.items()}
+    defaults = {key: default for key, (_, _, default) in _FILTERS.items()}
+    limits = {**defaults, **dict.fromkeys(_OFF_FOR_AMPLICONS if has_duplicates else ()), **given}
     return {key: limit for key, limit in limits.items() if limit is not None}
 
 

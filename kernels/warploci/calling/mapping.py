@@ -42,6 +42,7 @@ class _Batch(NamedTuple):
 
 def build_index(reference: StrPath, prefix: StrPath, threads: int = 1) -> None:
     """Write minibwa's index of a FASTA file to `prefix`.mbw and `prefix`.l2b."""
+    Path(prefix).parent.mkdir(parents=True, exist_ok=True)
     minibwa.Index.build(reference, prefix, threads=threads)
 
 
@@ -132,6 +133,8 @@ def map_reads(
     lanes
         For each lane its FASTQ file, or the two of a paired run. Each lane becomes a read group.
     """
+    if not lanes or any(isinstance(lane, str | Path) or len(lane) not in (1, 2) for lane in lanes):
+        raise ValueError("lanes must be lists of one or two files, such as [[fastq1, fastq2]]")
     index, folder = str(index), Path(bam).absolute().parent
     read_groups = {f"{sample}.{number}": lane for number, lane in enumerate(lanes, 1)}
     folder.mkdir(parents=True, exist_ok=True)

@@ -62,8 +62,8 @@ def gvcf_options(options: Mapping[str, Any], sample: str) -> dict[str, Any]:
 
 
 def shard_count(asked: int | str, samples: Samples) -> int:
-    if isinstance(asked, int):
-        return asked
+    if asked != "auto":
+        return int(asked)
     size = sum(
         Path(path).stat().st_size for path in {path for sample in samples.values() for path in sample.paths}
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from warploci.formats.aligned_reads import AlignedReads, ReadBuffer
 from warploci.formats.read_stream import BIN, STEP, ReadStream
@@ -11,7 +12,8 @@ from warploci.formats.read_stream import BIN, STEP, ReadStream
 # Read on each side of a window. No choice about a site looks this far, so windows agree where they overlap.
 MARGIN = STEP
 _LONGEST_WINDOW = 1024 * STEP
-_BINS_A_READ = 5  # about as many as a read of 150 bases covers
+_BINS_A_READ = 5  # about as many as a read of 150 bases covers, on both strands
+_LONGEST_SHORT_READ = MARGIN // 2
 
 
 class Window(NamedTuple):
@@ -22,13 +24,23 @@ class Window(NamedTuple):
     reads: AlignedReads
 
 
+def _bins(reads: AlignedReads) -> NDArray[np.int64]:
+    """By sample, strand and first sequenced base. An amplicon's alleles share that, but not their other end.
+
+    A long read goes by its start, as its far end may lie where not all reads have been seen.
+    """
+    table, (starts, ends) = reads.table, reads.unclipped().T
+    is_long, is_reverse = ends - starts > _LONGEST_SHORT_READ, table["is_reverse"] != 0
+    places = np.where(is_long, table["start"], np.where(is_reverse, ends - 1, starts))
+    return table["sample"].astype(np.int64) << 42 | places // BIN << 2 | np.where(is_long, 2, is_reverse)
+
+
 def sampled(reads: AlignedReads, max_depth: int) -> AlignedReads:
-    """Of a sample's reads that start in one bin, those with the lowest hashes.
+    """Of the reads in one bin, those with the lowest hashes.
 
     Sampling a part first changes nothing, so it can be done whenever a buffer is full.
     """
-    table, most = reads.table, -(-max_depth // _BINS_A_READ)
-    bins = table["sample"].astype(np.int64) << 40 | table["start"] // BIN
+    table, bins, most = reads.table, _bins(reads), int(-(-max_depth // _BINS_A_READ))
     ordered = np.sort(bins)
     if not (ordered[most:] == ordered[:-most]).any():
         return reads

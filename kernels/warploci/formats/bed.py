@@ -17,9 +17,9 @@ def read_bed(path: StrPath, axis: Axis) -> Spans:
     spans: list[tuple[int, int]] = []
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
-            cells = [
-                cell.strip('"') for cell in re.split(r"\s+" if "\t" in line else r"[\s,;]+", line.strip())
-            ]
+            # Between tabs, a space may be a thousands mark.
+            separator = (r"[\s,;]+", r"\s+", r"\s*\t\s*")[min(line.strip().count("\t"), 2)]
+            cells = [cell.strip('"') for cell in re.split(separator, line.strip())]
             if not any(cells) or cells[0].startswith("#") or cells[0] in ("track", "browser"):
                 continue
             contig, place, is_span = (

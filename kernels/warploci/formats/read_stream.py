@@ -30,7 +30,7 @@ from warploci.formats.htslib import (
 )
 from warploci.formats.text import CUT_SHORT
 
-BIN = 32  # the reads that start in one such stretch come all or not at all
+BIN = 64  # the reads that start in one such stretch come all or not at all
 STEP = 1024  # how far the files are read in turn
 LONGEST_CLIP = 250  # further soft-clipped bases are left out
 READS, MAPPED, DUPLICATES, USED = range(4)

@@ -87,7 +87,12 @@ def measure_reference(source: StrPath, cache: StrPath) -> dict[str, int]:
 
 def contig_lengths(reference: StrPath) -> dict[str, int]:
     """The contigs of an indexed FASTA file, in order."""
-    with pysam.FastaFile(str(reference)) as fasta:
+    try:
+        fasta = pysam.FastaFile(str(reference))
+    except OSError as error:
+        remedy = "Give the file that `copy_reference` writes from it."
+        raise InputError(reference, f"cannot be read as indexed FASTA ({error})", remedy) from None
+    with fasta:
         return dict(zip(fasta.references, fasta.lengths, strict=True))
 
 
