@@ -88,6 +88,15 @@ def test_a_one_sided_allele_is_filtered_but_kept(call_reads):
     assert call_reads(LONG, {"a": reads}, filters={"min_mq": 61})[0][6] == "StrandBias;LowMQ"
 
 
+@pytest.mark.parametrize(("size", "deleted", "verdict"), [(1, 110, "PASS"), (2, 50, "LowQD")])
+def test_a_repeats_indel_fails_by_qd_only_if_few_reads_show_it(call_reads, size, deleted, verdict):
+    contig = f"{LEFT}G{'A' * 14}T{RIGHT}"
+    reads = [(0, f"{len(contig)}M", contig)] * (300 - deleted)
+    reads += [(0, f"60M{size}D{74 - size}M", contig[:60] + contig[60 + size :])] * deleted
+    (record,) = call_reads(contig, {"a": reads}, max_depth=5000, filters={"min_qd": 10})
+    assert float(record[7].split("QD=")[1].split(";")[0]) < 10 and record[6] == verdict
+
+
 def test_deep_data_is_sampled_evenly_and_repeatably(call_reads):
     bases = with_snp(LONG, 150)
     # Reads of one allele come first, so taking the first few would lose the other.

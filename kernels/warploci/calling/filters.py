@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from warploci.errors import InputError, suggest
 from warploci.formats.vcf_calls import Calls
@@ -32,9 +33,16 @@ def filter_limits(given: Mapping[str, float | None], has_duplicates: bool) -> di
 def filter_descriptions(limits: Mapping[str, float]) -> dict[str, str]:
     return {
         _FILTERS[key][0]: f"{_FILTERS[key][1]} is {'below' if key.startswith('min') else 'above'} {limit:g}"
-        + " (times 2 / ploidy above ploidy 2)" * (key == "min_qd")
+        + " (times 2 / ploidy above ploidy 2), except at a balanced indel in a repeat" * (key == "min_qd")
         for key, limit in limits.items()
     }
+
+
+def _is_balanced(calls: Calls) -> NDArray[np.bool_]:
+    """Whether the carriers show alternate alleles in at least half the reads that their genotypes predict."""
+    shares = calls.copies[:, :, 1:].sum(axis=2) / np.maximum(calls.ploidies, 1)
+    shown = calls.allele_depths[:, :, 1:].sum(axis=2) * (shares > 0)
+    return 2 * shown.sum(axis=1) >= (shares * calls.allele_depths.sum(axis=2)).sum(axis=1)
 
 
 def failed_filters(calls: Calls, limits: Mapping[str, float]) -> list[str]:
@@ -45,6 +53,8 @@ def failed_filters(calls: Calls, limits: Mapping[str, float]) -> list[str]:
         values = calls.sites[statistic]
         if statistic == "QD":  # one copy among many gives few reads
             values = values * calls.ploidies.max(axis=1, initial=2) / 2
+            # QUAL has allowed for stutter already, which leaves little of it to a true heterozygote.
+            values[calls.sites["may_stutter"] & _is_balanced(calls)] = np.nan
         for site in np.flatnonzero(values < limit if key.startswith("min") else values > limit):
             failed[site] += f";{name}"
     return [names[1:] or "PASS" for names in failed]

@@ -173,7 +173,7 @@ def _call(
         if count and quality >= genotyper.min_quality:
             site = calls.sites[number]
             site.position, site.quality, site.is_snp = place.position, quality, not scratch.lengths[1]
-            site.alleles = count + 1 + genotyper.is_gvcf
+            site.alleles, site.may_stutter = count + 1 + genotyper.is_gvcf, alleles.unit > 0
             _record(evidence, posterior, ploidies, table, calls, number)
             first, stop = scores.read_starts[place.region], scores.read_starts[place.region + 1]
             annotate(

@@ -27,6 +27,7 @@ SITE = np.dtype(
         ("alleles", "i8"),
         *((name, "f8") for name in ("quality", *_STATISTICS)),
         ("is_snp", "?"),
+        ("may_stutter", "?"),
     ],
     align=True,
 )
@@ -138,7 +139,7 @@ def call_lines(
         calls.depths.sum(axis=1).tolist(),
     )
     for n, (first, stop) in enumerate(pairwise(ends.tolist())):
-        position, size, quality, *values, _ = sites[n]
+        position, size, quality, *values, _, _ = sites[n]
         # Adding zero turns a rounded -0.0 into 0.0.
         known = (
             f";{name}={round(x, 2) + 0.0}" for name, x in zip(_STATISTICS, values, strict=True) if x == x
