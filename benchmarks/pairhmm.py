@@ -1,7 +1,7 @@
 """Time the Pair-HMM on even reads, on batches like the caller's, on long reads, and on GATK's real batches.
 
-A rate counts every cell of every pair. It is raw where all of them are computed, and "with savings" where the
-CPU computes once what a group's haplotypes share at either end.
+A rate counts every cell of every pair. It is raw where all of them are computed, and "with savings" where
+what a group's haplotypes share is computed once: at either end on the CPU, and at their beginning on a card.
 
 A peer is timed too if `pairhmm-gkl` or `pairhmm-endeavor` is on PATH. It is called with a file of batches in
 the format of 1m.in and a file to fill with log10 likelihoods, and prints the CPU seconds of its best run.
@@ -16,12 +16,13 @@ import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
+from warploci.calling import pairhmm_gpu
 from warploci.calling.likelihoods import packed_read_likelihoods, read_likelihoods
 from warploci.calling.packed import PackedGroups, pack_groups
-from warploci.calling.pairhmm_gpu import upload_batch
 from warploci.device.select import use
 from warploci.device.simd import INSTRUCTION_SET
 
@@ -132,16 +133,23 @@ def time_packed(label, packed, device, peers=True):
 
     seconds = report(label, packed, work, device)
     if device.is_gpu:
-        resident, out = upload_batch(packed, device), device.xp.empty(packed.result_starts()[-1])
-        report("  kernel alone", packed, lambda: resident.launch(out), device)
+        with pairhmm_gpu.own_workspace(device) as workspace:
+            workspace.load(packed, (0, len(packed.read_starts) - 1), int(packed.result_starts()[-1]))
+            workspace.deal(packed, pairhmm_gpu.NARROW)
+            report("  kernel alone", packed, workspace.launch, device)
     elif peers and device.threads == 1:
         time_peers(packed, work(), seconds)
 
 
 def time_groups(label, groups, device):
-    """With savings, and on the CPU raw too: each haplotype is then a group of its own."""
-    time_packed(f"{label}, with savings", pack_groups(groups).checked(), device)
-    if not device.is_gpu:
+    """With savings, then raw: a card keeps no checkpoints, and on the CPU each haplotype is a group."""
+    packed = pack_groups(groups).checked()
+    time_packed(f"{label}, with savings", packed, device)
+    if device.is_gpu:
+        narrow = pairhmm_gpu.NARROW
+        with patch.object(pairhmm_gpu, "NARROW", narrow._replace(shape=narrow.shape._replace(checkpoints=0))):
+            time_packed("  raw", packed, device)
+    else:
         apart = [(reads, [haplotype]) for reads, haplotypes in groups for haplotype in haplotypes]
         time_packed("  raw", pack_groups(apart).checked(), device, peers=False)
 

@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calling.textbook import likelihood, random_group
-from warploci.calling import likelihoods, pairhmm_tape
+from warploci.calling import likelihoods
 from warploci.calling.likelihoods import packed_read_likelihoods, read_likelihoods
 from warploci.calling.packed import pack_groups
-from warploci.calling.pairhmm_model import LONGEST_FLOAT32_READ
 from warploci.device import simd
+from warploci.device.select import Device, use
 
 TOLERANCE = 1e-5  # in log10, as GKL's own test allows
 READ = ("ACGT", "IIII", "NNNN", "NNNN", "++++")
@@ -168,19 +169,19 @@ def test_kilobases_on_narrower_instruction_sets(with_simd, name):
     np.testing.assert_array_less(json.loads(with_simd(name, code)), TOLERANCE)
 
 
-def test_a_short_read_that_fits_everywhere_on_a_long_haplotype():
+def test_a_short_read_that_fits_everywhere_on_a_long_haplotype(device):
     read, haplotype = with_qualities("AAA"), "A" * 20_000
-    assert flat([([read], [haplotype])], device="cpu") == pytest.approx(
+    assert flat([([read], [haplotype])], device=device) == pytest.approx(
         likelihood(read, haplotype), abs=TOLERANCE
     )
 
 
 @pytest.mark.parametrize("length", [256, 304, 305, 512])
-def test_rounding_does_not_add_up_over_equal_qualities(length):
+def test_rounding_does_not_add_up_over_equal_qualities(device, length):
     (haplotype,) = pieces(525)
     reads = [with_qualities(haplotype[5 : 5 + length], qualities) for qualities in ("0??+", "&Q8(", "%[0+")]
     expected = [long_likelihood(read, haplotype) for read in reads]
-    np.testing.assert_allclose(flat([(reads, [haplotype])], device="cpu"), expected, rtol=0, atol=TOLERANCE)
+    np.testing.assert_allclose(flat([(reads, [haplotype])], device=device), expected, rtol=0, atol=TOLERANCE)
 
 
 def test_gaps_across_what_haplotypes_share(device):
@@ -196,6 +197,27 @@ def test_gaps_across_what_haplotypes_share(device):
     (observed,) = read_likelihoods([(reads, haplotypes)], device=device)
     np.testing.assert_allclose(observed, expected, rtol=0, atol=TOLERANCE)
     np.testing.assert_array_equal(observed[:, 2], observed[:, 3])
+
+
+def test_haplotypes_that_fork_one_after_another(device):
+    """More nested forks than a card keeps checkpoints for, and haplotypes that end inside others."""
+    (trunk,) = pieces(120)
+    trunk = trunk.replace("T", "A")
+    haplotypes = [trunk[:fork] + "T" + trunk[fork:] for fork in range(2, 120, 9)]
+    haplotypes += [trunk[:length] for length in (1, 3, 4, 39, 40, 41, 120)]
+    reads = [with_qualities(trunk[start : start + length]) for start, length in [(0, 5), (30, 38), (20, 100)]]
+    expected = [[long_likelihood(read, haplotype) for haplotype in haplotypes] for read in reads]
+    (observed,) = read_likelihoods([(reads, haplotypes)], device=device)
+    np.testing.assert_allclose(observed, expected, rtol=0, atol=TOLERANCE)
+
+
+def test_threads_may_share_a_device(device):
+    batches = [pack_groups([group]) for group in uneven_groups()] * 8
+    with use(device) as held, ThreadPoolExecutor(8) as pool:
+        one_thread = Device(1, held.card)
+        together = list(pool.map(lambda packed: packed_read_likelihoods(packed, device=one_thread), batches))
+        for packed, observed in zip(batches, together, strict=True):
+            np.testing.assert_array_equal(observed, packed_read_likelihoods(packed, device=one_thread))
 
 
 def test_more_reads_and_haplotypes_than_are_taken_at_once(device):
@@ -225,8 +247,7 @@ def test_a_read_gets_the_same_bits_alone_in_any_batch_and_on_any_threads(device,
 
 
 @pytest.mark.gpu
-def test_every_read_length_agrees_between_gpu_and_cpu(monkeypatch):
-    monkeypatch.setattr(pairhmm_tape, "_LONGEST_READ", LONGEST_FLOAT32_READ)  # float32 on both
+def test_every_read_length_agrees_between_gpu_and_cpu():
     groups = [random_group(1, range(1, 514), 2, 530, (25, 45))]
     np.testing.assert_allclose(flat(groups, device="gpu"), flat(groups, device="cpu"), rtol=0, atol=1e-6)
 
@@ -256,14 +277,14 @@ def test_bad_groups_are_refused(device, group, message):
         read_likelihoods([group], device=device)
 
 
-@pytest.mark.parametrize(("length", "place"), [(1, 0), (6, 0), (6, 3), (6, 5), (600, 599)])
+@pytest.mark.parametrize(("length", "place"), [(1, 0), (6, 0), (6, 3), (6, 5), (19, 0), (400, 0), (600, 599)])
 @pytest.mark.parametrize("byte", [0, 32, 127, 128, 255])
-def test_a_bad_quality_is_found_wherever_it_is(length, place, byte):
+def test_a_bad_quality_is_found_wherever_it_is(device, length, place, byte):
     for field in range(1, 5):
         packed = pack_groups([([READ, with_qualities("A" * length), READ], ["ACGTA", "ACCTA"])])
         packed.reads[len(READ[0]) + place, field] = byte
         with pytest.raises(ValueError, match="read 1 has a quality outside Phred"):
-            packed_read_likelihoods(packed, device="cpu")
+            packed_read_likelihoods(packed, device=device)
 
 
 def test_packed_arrays_that_point_outside_are_refused():

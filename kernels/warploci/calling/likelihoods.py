@@ -12,24 +12,35 @@ from warploci.calling.pairhmm_gpu import forward_on_gpu
 from warploci.calling.pairhmm_wide import redo_in_float64
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
+from warploci.device.transfer import in_parallel
 
-_CELLS_A_CORE_SECOND = 1e10
+_CELLS_A_CORE_SECOND = 2.5e10
 _CPU_BATCH_CELLS, _GPU_BATCH_CELLS = 5e8, 8e9
 # A base or a result costs about this many cells. Counting them bounds a batch's memory and 32-bit indexes.
-_CELLS_AN_ITEM = 100
+_CPU_CELLS_AN_ITEM, _GPU_CELLS_AN_ITEM = 100, 1000
+# Threads that feed a card begin with smaller batches, so that it soon has work.
+_GROWING_BATCHES = 8
 
 
-def _cost_starts(packed: PackedGroups) -> NDArray[np.int64]:
-    """The work before each group, in cells."""
-    bases = np.diff(packed.read_starts[packed.group_read_starts])
-    columns = np.diff(packed.haplotype_starts[packed.group_haplotype_starts])
-    return starts_of(bases * columns + _CELLS_AN_ITEM * (bases + columns + np.diff(packed.result_starts())))
+def _work_starts(packed: PackedGroups, result_starts: NDArray[np.int64]) -> tuple[NDArray, NDArray]:
+    """The cells before each group, and the bases and results."""
+    bases = packed.read_starts[packed.group_read_starts]
+    columns = packed.haplotype_starts[packed.group_haplotype_starts]
+    return starts_of(np.diff(bases) * np.diff(columns)), bases + columns + result_starts
 
 
-def _cut_reads(packed: PackedGroups, costs: NDArray[np.int64], batch_cells: float) -> list[int]:
+def _cut_reads(packed: PackedGroups, cells: NDArray, items: NDArray, device: Device) -> list[int]:
     """Where batches of about equal work begin. A large group is cut between its reads."""
-    cuts = np.interp(np.arange(batch_cells, costs[-1], batch_cells), costs, packed.group_read_starts)
-    return sorted({0, *cuts.astype(int).tolist(), len(packed.read_starts) - 1})
+    if device.is_gpu:
+        batch, costs = _GPU_BATCH_CELLS, cells + _GPU_CELLS_AN_ITEM * items
+    else:
+        batch, costs = _CPU_BATCH_CELLS, cells + _CPU_CELLS_AN_ITEM * items
+    cuts = []
+    if costs[-1] > batch:
+        growing = _GROWING_BATCHES if device.is_gpu and device.threads > 1 else 1
+        sizes = np.minimum(np.arange(1, costs[-1] / batch + growing) / growing, 1) * batch
+        cuts = np.interp(sizes.cumsum(), costs, packed.group_read_starts).astype(int).tolist()
+    return sorted({0, *cuts, len(packed.read_starts) - 1})
 
 
 def packed_read_likelihoods(
@@ -40,27 +51,36 @@ def packed_read_likelihoods(
     The groups' [read, haplotype] matrices follow one another, from `packed.result_starts()`.
     """
     packed = packed.checked()
-    result_starts, costs = packed.result_starts(), _cost_starts(packed)
+    result_starts, group_haplotypes = packed.result_starts(), np.diff(packed.group_haplotype_starts)
+    cells, items = _work_starts(packed, result_starts)
     likelihoods = np.empty(result_starts[-1])
 
-    def compute(reads: tuple[int, int]) -> None:
-        batch = packed.part(*reads)
-        group = np.searchsorted(packed.group_read_starts, reads[0], "right") - 1
-        skipped = (reads[0] - packed.group_read_starts[group]) * batch.group_haplotype_starts[1]
-        out = likelihoods[result_starts[group] + skipped :][: batch.result_starts()[-1]]
-        if not len(out):
+    def compute(span: tuple[tuple[int, int], tuple[int, int]]) -> None:
+        (first_read, first_result), (read_stop, result_stop) = span
+        if first_result == result_stop:
             return
-        if chosen.is_gpu:
-            forward_on_gpu(batch, out, chosen)
-        else:
+        out = likelihoods[first_result:result_stop]
+        if chosen.is_gpu and forward_on_gpu(packed, (first_read, read_stop), out, chosen):
+            return
+        batch = packed.part(first_read, read_stop)
+        if not chosen.is_gpu:
             forward_on_cpu(batch, out)
         if (bad_read := redo_in_float64(batch, out)) >= 0:
-            raise ValueError(f"read {reads[0] + bad_read} has a quality outside Phred+33, '!' to '~'")
+            raise ValueError(f"read {first_read + bad_read} has a quality outside Phred+33, '!' to '~'")
 
-    with use(device, threads, cpu_seconds=costs[-1] / _CELLS_A_CORE_SECOND) as chosen:
-        cuts = _cut_reads(packed, costs, _GPU_BATCH_CELLS if chosen.is_gpu else _CPU_BATCH_CELLS)
-        for _ in map_batches(compute, list(pairwise(cuts)), chosen, label="Pair-HMM"):
-            pass
+    with use(device, threads, cpu_seconds=cells[-1] / _CELLS_A_CORE_SECOND) as chosen:
+        reads = _cut_reads(packed, cells, items, chosen)
+        groups = np.searchsorted(packed.group_read_starts, reads[:-1], "right") - 1
+        results = (
+            result_starts[groups] + (reads[:-1] - packed.group_read_starts[groups]) * group_haplotypes[groups]
+        )
+        spans = list(pairwise(zip(reads, [*results.tolist(), len(likelihoods)], strict=True)))
+        if not chosen.is_gpu:
+            list(map_batches(compute, spans, chosen, label="Pair-HMM"))
+        elif min(chosen.threads, len(spans)) > 1:
+            in_parallel(compute, spans, chosen)  # starting threads would take as long as the card's work
+        else:
+            list(map(compute, spans))
     return likelihoods
 
 

@@ -77,10 +77,11 @@ class PackedGroups(NamedTuple):
             ("group_haplotype_starts", len(packed.haplotype_starts) - 1, 0),
         ]:
             starts = getattr(packed, name)
-            if not len(starts) or starts[0] or starts[-1] != total or (starts[1:] < starts[:-1]).any():
+            flat = (starts[1:] <= starts[:-1]).nonzero()[0]
+            if not len(starts) or starts[0] or starts[-1] != total or (starts[flat + 1] < starts[flat]).any():
                 raise ValueError(f"{name} must rise from 0 to {total}")
-            if least and (empty := starts[1:] == starts[:-1]).any():
-                raise ValueError(f"{name.removesuffix('_starts')} {empty.argmax()} is empty")
+            if least and len(flat):
+                raise ValueError(f"{name.removesuffix('_starts')} {flat[0]} is empty")
         return packed
 
 

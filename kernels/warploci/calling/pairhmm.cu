@@ -1,93 +1,124 @@
-// The Pair-HMM in REAL arithmetic. A team of threads takes one read through its haplotypes as a wavefront:
-// each thread keeps ROWS rows in registers and hands its last row to its neighbour.
+// The Pair-HMM in REAL arithmetic. A block is one warp, which takes a few reads of a group through its haplotypes.
+// A read has a team of threads that move as a wavefront: each keeps ROWS rows in registers, and hands its last row
+// to its neighbour. pairhmm_plan.py lays out what the kernel is given.
 
-constexpr int THREADS = 128, QUADS = (ROWS + 3) / 4;
-constexpr int ANY_BASE = 4, BLANK = 5;  // a blank column, outside the haplotype, emits nothing
+constexpr int LANES = 32, QUADS = (ROWS + 3) / 4;
 constexpr unsigned WARP = 0xffffffffu;
+
+struct Warp { int first_task; unsigned team_leaders; int first_segment, segments; };
+struct Task { int first_base, length, first_result; };
+struct Segment { int first_code, steps, checkpoint, haplotype, columns; };
+
 struct alignas(16) Quad { REAL rows[4]; };
-
-__device__ __forceinline__ int warp_max(int value) {
-    for (int step = 16; step; step /= 2) value = max(value, __shfl_xor_sync(WARP, value, step));
-    return value;
-}
-
-// A row of `warps` is (first task, tasks, team size).
-// A row of `tasks` is (first base, length, first haplotype, haplotypes, first result).
-extern "C" __global__ void __launch_bounds__(THREADS, 3) forward(
-        const int* __restrict__ warps, int warp_count, const int* __restrict__ tasks,
-        const unsigned char* __restrict__ reads, const unsigned char* __restrict__ codes,
-        const int* __restrict__ haplotype_starts, const unsigned char* __restrict__ base_codes,
-        const double* __restrict__ error_rates, REAL start, double least_trusted, double* __restrict__ out) {
-    // [code][quad of rows][thread]: each thread reads only its own, with no bank conflict whatever the codes.
-    extern __shared__ Quad all_emissions[];
-    Quad* emissions = all_emissions + threadIdx.x;
-    const int warp = (blockIdx.x * THREADS + threadIdx.x) / 32, lane = threadIdx.x % 32;
-    if (warp >= warp_count) return;
-    const int team_size = warps[3 * warp + 2], team = lane / team_size, rank = lane % team_size;
-    const bool has_task = team < warps[3 * warp + 1];
-    const int* task = tasks + 5 * (warps[3 * warp] + (has_task ? team : 0));
-    const int length = task[1], haplotypes = has_task ? task[3] : 0;
-    // The read ends in the team's last row. Rows before its start just pass row 0 on.
-    const int first_row = length - (team_size - rank) * ROWS;
-
+struct Transitions {
     REAL close_insertion[ROWS], close_deletion[ROWS], extend_insertion[ROWS], extend_deletion[ROWS];
+};
+struct State { REAL onward[ROWS], deletion[ROWS], above, insertion; double total; };
+
+// Each thread reads only its own, with no bank conflict whatever the codes.
+__shared__ Quad emissions[BLANK + 1][QUADS][LANES];
+
+__device__ __forceinline__ void set_rows(
+        const unsigned char* read, int first_row, int length, const unsigned char* base_codes,
+        const double* error_rates, Transitions& rows) {
+    Quad quads[BLANK + 1] = {};
     #pragma unroll
     for (int k = 0; k < ROWS; k++) {
         const int row = first_row + k;
-        const unsigned char* here = reads + 5 * ((long long)task[0] + max(row, 0));
-        const unsigned char* after = here + (row >= 0 && row + 1 < length ? 5 : 0);
-        const double a = error_rates[here[2]], d = error_rates[here[3]], g = error_rates[here[4]];
+        const unsigned char* here = read + 5 * min(max(row, 0), length - 1);
+        const unsigned char* next = read + 5 * min(max(row + 1, 0), length - 1);
         REAL match, mismatch;
-        row_emissions(row == 0, error_rates[here[1]], a, d, g, match, mismatch);
-        row_transitions(row + 1 == length, a, d, error_rates[after[2]], error_rates[after[3]], error_rates[after[4]],
-                        close_insertion[k], close_deletion[k], extend_insertion[k]);
-        extend_deletion[k] = g;
-        if (row < 0) {
-            match = mismatch = close_insertion[k] = extend_insertion[k] = 0;
-            close_deletion[k] = extend_deletion[k] = 1;
-        }
+        flat_row_coefficients(
+            row < 0, row == 0, row + 1 == length, error_rates[here[1]], error_rates[here[2]], error_rates[here[3]],
+            error_rates[here[4]], error_rates[next[2]], error_rates[next[3]], error_rates[next[4]], match, mismatch,
+            rows.close_insertion[k], rows.close_deletion[k], rows.extend_insertion[k], rows.extend_deletion[k]);
         const int code = base_codes[here[0]];
         #pragma unroll
         for (int other = 0; other <= BLANK; other++) {
             const bool agree = code == other || code == ANY_BASE || other == ANY_BASE;
-            emissions[(other * QUADS + k / 4) * THREADS].rows[k % 4] = other == BLANK ? 0 : agree ? match : mismatch;
+            quads[other].rows[k % 4] = other == BLANK ? 0 : agree ? match : mismatch;
+            if (k % 4 == 3 || k == ROWS - 1) emissions[other][k / 4][threadIdx.x] = quads[other];
         }
     }
+}
 
-    const int most_haplotypes = warp_max(haplotypes);
-    for (int h = 0; h < most_haplotypes; h++) {
-        const int first_code = h < haplotypes ? haplotype_starts[task[2] + h] : 0;
-        const unsigned columns = h < haplotypes ? haplotype_starts[task[2] + h + 1] - first_code : 0;
-        const unsigned char* haplotype = codes + first_code;
-        REAL onward[ROWS], deletion[ROWS];
+// Registers deliver two operands a cycle, and a cell reads 14. Reads nearly always have one
+// gap-continuation quality, which can then come from the constant bank. The results are the same.
+template <bool IS_USUAL>
+__device__ __forceinline__ void sweep(
+        const unsigned char* codes, int steps, bool is_leader, const Transitions& rows, REAL usual_extension,
+        REAL start, State& state) {
+    unsigned own_emissions = __cvta_generic_to_shared(&emissions[0][0][threadIdx.x]), next_code = *codes;
+    asm("" : "+r"(own_emissions), "+r"(next_code));  // or each step would work them out again
+    #pragma unroll 1
+    for (; steps > 0; steps -= STRIDE) {
+        REAL sum;
         #pragma unroll
-        for (int k = 0; k < ROWS; k++) onward[k] = deletion[k] = first_row + k < 0 ? start : 0;
-        REAL above = first_row <= 0 ? start : 0, insertion = 0, total = 0;
-        int column = -rank, next_code = (unsigned)column < columns ? haplotype[column] : BLANK;
-        for (int steps = warp_max(columns) + team_size - 1; steps > 0; steps -= UNROLL) {
+        for (int step = 0; step < STRIDE; step++) {
+            const Quad* quads =
+                (const Quad*)__cvta_shared_to_generic(own_emissions + next_code * sizeof(emissions[0]));
+            next_code = *++codes;
+            REAL diagonal = state.above;
+            state.above = __shfl_up_sync(WARP, state.onward[ROWS - 1], 1);
+            state.insertion = __shfl_up_sync(WARP, state.insertion, 1);
+            if (is_leader) state.above = state.insertion = start;
+            Quad quad;
             #pragma unroll
-            for (int step = 0; step < UNROLL; step++) {
-                const Quad* quads = emissions + next_code * (QUADS * THREADS);
-                column++;
-                next_code = (unsigned)column < columns ? haplotype[column] : BLANK;
-                REAL diagonal = above;
-                above = __shfl_up_sync(WARP, onward[ROWS - 1], 1);
-                insertion = __shfl_up_sync(WARP, insertion, 1);
-                if (rank == 0) above = start, insertion = 0;
-                Quad quad;
-                #pragma unroll
-                for (int k = 0; k < ROWS; k++) {
-                    if (k % 4 == 0) quad = quads[k / 4 * THREADS];
-                    const REAL left = onward[k];
-                    forward_cell(quad.rows[k % 4], diagonal, insertion, deletion[k], close_insertion[k],
-                                 close_deletion[k], extend_insertion[k], extend_deletion[k],
-                                 onward[k], insertion, deletion[k]);
-                    diagonal = left;
-                }
-                total += onward[ROWS - 1];
+            for (int k = 0; k < ROWS; k++) {
+                if (k % 4 == 0) quad = quads[k / 4 * LANES];
+                const REAL left = state.onward[k];
+                forward_cell(quad.rows[k % 4], diagonal, state.insertion, state.deletion[k], rows.close_insertion[k],
+                             rows.close_deletion[k], rows.extend_insertion[k],
+                             IS_USUAL ? usual_extension : rows.extend_deletion[k],
+                             state.onward[k], state.insertion, state.deletion[k]);
+                diagonal = left;
             }
+            sum = step ? sum + state.onward[ROWS - 1] : state.onward[ROWS - 1];
         }
-        if (h < haplotypes && rank == team_size - 1)
-            out[task[4] + h] = finish_likelihood((double)total, (double)columns, (double)start, least_trusted);
+        state.total += sum;  // float32 would drift along a long haplotype
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(LANES, WARPS_A_PROCESSOR) forward(
+        const int* __restrict__ plan, int first_warp,
+        const unsigned char* __restrict__ base_codes, const double* __restrict__ error_rates, REAL usual_extension,
+        REAL start, double least_trusted, double* __restrict__ out) {
+    const Warp warp = ((const Warp*)(plan + first_warp))[blockIdx.x];
+    const unsigned leaders = warp.team_leaders << (LANES - 1 - threadIdx.x);
+    const Task* tasks = (const Task*)(plan + warp.first_task);
+    const Task task = tasks[__popc(leaders) - 1];
+    const int rank = __clz(leaders), last_rank = (task.length - 1) / ROWS;
+    const int longest_lag = (tasks[0].length - 1) / ROWS;  // the first read has the largest team
+
+    // The read ends in its team's last row.
+    Transitions rows;
+    set_rows((const unsigned char*)plan + 5 * task.first_base, task.length - (last_rank + 1 - rank) * ROWS, task.length, base_codes,
+             error_rates, rows);
+    bool is_usual = true;
+    #pragma unroll
+    for (int k = 0; k < ROWS; k++)
+        is_usual &= rows.extend_deletion[k] == usual_extension || rows.close_deletion[k] == 0;
+    is_usual = __all_sync(WARP, is_usual);
+
+    State state = {}, checkpoints[CHECKPOINTS];
+    const Segment* segments = (const Segment*)(plan + warp.first_segment);
+    for (int n = 0; n < warp.segments; n++) {
+        const Segment segment = segments[n];
+        const unsigned char* codes = (const unsigned char*)plan + segment.first_code - rank;
+        const int ahead = min(16 * (int)threadIdx.x, segment.steps + LANES);
+        asm volatile("prefetch.global.L1 [%0];" :: "l"(codes + ahead));
+        const bool is_last = segment.haplotype >= 0;
+        const int steps = segment.steps + (is_last ? longest_lag : 0);
+        if (is_usual) sweep<true>(codes, steps, rank == 0, rows, usual_extension, start, state);
+        else sweep<false>(codes, steps, rank == 0, rows, usual_extension, start, state);
+        if (!is_last) {
+            checkpoints[segment.checkpoint] = state;
+            continue;
+        }
+        if (rank == last_rank)
+            out[task.first_result + segment.haplotype] =
+                finish_likelihood(state.total, (double)segment.columns, (double)start, least_trusted);
+        if (segment.checkpoint < 0) state = {};
+        else state = checkpoints[segment.checkpoint];
     }
 }

@@ -1,12 +1,16 @@
-"""Dealing reads to the warps of pairhmm.cu."""
+"""Running pairhmm.cu: in float32, and again in float64 for the reads that need it."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from warploci.calling.packed import PackedGroups, starts_of
+from warploci.calling.packed import GAP_QUALITY, PackedGroups
 from warploci.calling.pairhmm_model import (
+    ANY_BASE,
     BASE_CODES,
     ERROR_RATES,
     LEAST_TRUSTED_SUM,
@@ -14,148 +18,166 @@ from warploci.calling.pairhmm_model import (
     START,
     finish_likelihood,
     forward_cell,
-    row_emissions,
-    row_transitions,
 )
-from warploci.device.cuda import CudaKernel, Variant, blocks_for
-from warploci.device.jit import kernel
-from warploci.device.select import Device, download
+from warploci.calling.pairhmm_plan import BLANK, LANES, WARP_WORDS, Shape, copy_results, plan_warps
+from warploci.calling.pairhmm_strip import row_coefficients
+from warploci.device.cuda import CudaKernel, Variant
+from warploci.device.select import Device
 
-_ROW_CHOICES = (13, 16, 19, 20)
-_WIDE_ROWS = 8
-_HAPLOTYPES_A_TASK = 8  # a launch lasts as long as its longest task
-_THREADS, _WARP, _CODES = 128, 32, 6
-_NARROW: dict[int, Variant] = {rows: {"REAL": "float", "ROWS": rows, "UNROLL": 4} for rows in _ROW_CHOICES}
-_WIDE: Variant = {"REAL": "double", "ROWS": _WIDE_ROWS, "UNROLL": 1}
-# Bytes, the value of row 0 and the least trusted sum.
-_RANGES = {"float": (4, START, LEAST_TRUSTED_SUM), "double": (8, 2.0**1000, 1e-280)}
+
+class Precision(NamedTuple):
+    """A variant of the kernel, with the value of row 0 and the least trusted sum."""
+
+    variant: Variant
+    shape: Shape
+    start: float
+    least_trusted: float
+
+
+def _precision(real: str, warps: int, shape: Shape, start: float, least_trusted: float) -> Precision:
+    sizes = {"ROWS": shape.rows, "STRIDE": shape.stride, "CHECKPOINTS": shape.checkpoints}
+    variant: Variant = {
+        "REAL": real,
+        "WARPS_A_PROCESSOR": warps,
+        "ANY_BASE": ANY_BASE,
+        "BLANK": BLANK,
+        **sizes,
+    }
+    return Precision(variant, shape, start, least_trusted)
+
+
+# Eight threads of 19 rows hold a read of 150 or 151, and three such warps fit a scheduler's registers.
+NARROW = _precision("float", 12, Shape(LONGEST_FLOAT32_READ, 19, 48, 6, 4), START, LEAST_TRUSTED_SUM)
+# Few reads come this far, so their haplotypes are spread over more warps.
+_WIDE = _precision("double", 8, Shape(16 * LANES, 16, 4, 1, 1), 2.0**1000, 1e-280)
+
+
+def flat_row_coefficients(
+    is_blank: Any,
+    is_first: Any,
+    is_last: Any,
+    error: Any,
+    a: Any,
+    d: Any,
+    g: Any,
+    next_a: Any,
+    next_d: Any,
+    next_g: Any,
+) -> Any:
+    """`row_coefficients` without the tuples, which tracing cannot unpack."""
+    return row_coefficients(is_blank, is_first, is_last, (error, a, d, g), (None, next_a, next_d, next_g))
+
+
 _FORWARD = CudaKernel(
     __file__,
     "pairhmm.cu",
     "forward",
-    cells=[forward_cell, row_emissions, row_transitions, finish_likelihood],
-    variants=[*_NARROW.values(), _WIDE],
+    cells=[forward_cell, flat_row_coefficients, finish_likelihood],
+    variants=[NARROW.variant, _WIDE.variant],
 )
-# A shape is rows a thread and threads a team.
-_SHAPE_ROWS = np.repeat(_ROW_CHOICES, _WARP)
-_SHAPE_TEAMS = np.tile(np.arange(1, _WARP + 1), len(_ROW_CHOICES))
-_TEAMS_A_WARP = _WARP // _SHAPE_TEAMS
 
 
-def _cheapest_shapes() -> NDArray[np.intp]:
-    """The shape for each read length, by instructions issued on a typical haplotype."""
-    cost = (5.25 * _SHAPE_ROWS + 10) * (200 + _SHAPE_TEAMS) / _TEAMS_A_WARP
-    fits = np.arange(LONGEST_FLOAT32_READ + 1)[:, None] <= _SHAPE_ROWS * _SHAPE_TEAMS
-    return np.where(fits, cost, np.inf).argmin(axis=1)
+class _Mirror:
+    """An array in pinned memory and its twin on the card. They only grow, as allocating either is slow."""
+
+    def __init__(self, dtype: DTypeLike, device: Device) -> None:
+        self._device, self.on_host = device, np.empty(0, dtype)
+        self.reserve(1 << 16)
+
+    def reserve(self, size: int) -> None:
+        """Make room, and keep what the host holds."""
+        if size > len(old := self.on_host):
+            room = 1 << int(size - 1).bit_length()
+            self.on_host, self.on_card = (
+                self._device.host_buffer(room, old.dtype),
+                self._device.xp.empty(room, old.dtype),
+            )
+            self.on_host[: len(old)], self.address = old, self.on_host.ctypes.data
 
 
-_SHAPE_OF_LENGTH = _cheapest_shapes()
+class Workspace:
+    """A stream and the memory for one batch at a time.
 
-
-@kernel(_nrt=False)
-def _deal_tasks(batch: Any, parts: Any, next_of_shape: Any, tasks: Any) -> None:
-    """A counting sort by shape. With no room in `tasks`, it only counts."""
-    read_starts, group_reads = batch.read_starts, batch.group_read_starts
-    for part in range(len(parts)):
-        group, first_haplotype, haplotypes = parts[part, 0], parts[part, 1], parts[part, 2]
-        result, stride = parts[part, 3], parts[part, 4]
-        for read in range(group_reads[group], group_reads[group + 1]):
-            length = read_starts[read + 1] - read_starts[read]
-            if length <= LONGEST_FLOAT32_READ:
-                task = next_of_shape[_SHAPE_OF_LENGTH[length]]
-                next_of_shape[_SHAPE_OF_LENGTH[length]] += 1
-                if len(tasks):
-                    tasks[task, 0], tasks[task, 1] = read_starts[read], length
-                    tasks[task, 2], tasks[task, 3], tasks[task, 4] = first_haplotype, haplotypes, result
-            result += stride
-
-
-def _parts(batch: PackedGroups) -> NDArray[np.int64]:
-    """Each group's haplotypes, a few at a time, with the most columns first.
-
-    A row is (group, first haplotype, haplotypes, first result, results a read).
+    The threads that feed a card are bound by the interpreter's lock, so the steps make few calls.
     """
-    sizes = np.diff(batch.group_haplotype_starts)
-    counts = -(-sizes // _HAPLOTYPES_A_TASK)
-    groups = np.repeat(np.arange(len(sizes)), counts)
-    skipped = (np.arange(len(groups)) - starts_of(counts)[groups]) * _HAPLOTYPES_A_TASK
-    first, taken = (
-        batch.group_haplotype_starts[groups] + skipped,
-        np.minimum(sizes[groups] - skipped, _HAPLOTYPES_A_TASK),
-    )
-    columns = batch.haplotype_starts[first + taken] - batch.haplotype_starts[first]
-    parts = np.stack([groups, first, taken, batch.result_starts()[groups] + skipped, sizes[groups]], axis=1)
-    return parts[np.lexsort((-columns, -taken))]
+
+    def __init__(self, device: Device) -> None:
+        self.stream: Any = device.own_stream()
+        with self.stream:
+            self._tables = device.upload(BASE_CODES), device.upload(ERROR_RATES)
+            self._plan, self._results = _Mirror(np.int32, device), _Mirror(np.float64, device)
+
+    def load(self, packed: PackedGroups, reads: tuple[int, int], results: int) -> None:
+        letters = packed.reads[packed.read_starts[reads[0]] : packed.read_starts[reads[1]]].reshape(-1)
+        self._usual_extension = ERROR_RATES[letters[GAP_QUALITY]]
+        self._reads, self._read_words, self._card_copy = reads, len(letters) // 4 + 1, None
+        self._plan.reserve(self._read_words)
+        self._plan.on_host.view(np.uint8)[: len(letters)] = letters
+        self._results.reserve(results)
+        self._result_bytes, self.results = 8 * results, self._results.on_host[:0]
+        self._results.on_card.data.memset_async(0xFF, self._result_bytes, self.stream)  # NaN
+
+    def deal(self, packed: PackedGroups, precision: Precision) -> bool:
+        """Send a plan for the reads that have no finite results yet. Are there any?"""
+        plan, self._precision = self._plan, precision
+        while True:
+            self._first_warp, self._end = plan_warps(
+                packed, *self._reads, precision.shape, self.results, plan.on_host, self._read_words
+            )
+            if self._end <= len(plan.on_host):
+                break
+            plan.reserve(self._end)
+        if self._end == self._first_warp:
+            return False
+        first = 4 * self._read_words if self._card_copy is plan.on_card else 0
+        (plan.on_card.data + first).copy_from_host_async(
+            plan.address + first, 4 * self._end - first, self.stream
+        )
+        self._card_copy = plan.on_card
+        return True
+
+    def launch(self) -> None:
+        variant, _, start, least_trusted = self._precision
+        warps = (self._end - self._first_warp) // WARP_WORDS
+        inputs = self._plan.on_card, self._first_warp, *self._tables, self._usual_extension
+        _FORWARD.launch(warps, LANES, *inputs, start, least_trusted, self._results.on_card, **variant)
+
+    def fetch(self) -> None:
+        self._results.on_card.data.copy_to_host_async(self._results.address, self._result_bytes, self.stream)
+        self.stream.synchronize()
+        self.results = self._results.on_host[: self._result_bytes // 8]
 
 
-def _launch(variant: Variant, warps: Any, tasks: Any, inputs: list[Any], out: Any) -> None:
-    size, start, least_trusted = _RANGES[str(variant["REAL"])]
-    blocks = blocks_for(len(warps) * _WARP, _THREADS)
-    shared_bytes = _CODES * blocks_for(int(variant["ROWS"]), 4) * 4 * size * _THREADS
-    arguments = (warps, len(warps), tasks, *inputs, start, least_trusted, out)
-    _FORWARD.launch(blocks, _THREADS, *arguments, shared_bytes=shared_bytes, **variant)
+_idle_workspaces: defaultdict[int | None, list[Workspace]] = defaultdict(list)
 
 
-class ResidentBatch(NamedTuple):
-    """A batch on the card: the warps for each choice of rows, and the kernel's other inputs."""
-
-    warps: dict[int, Any]
-    tasks: Any
-    inputs: list[Any]
-
-    def launch(self, out: Any) -> None:
-        for rows, warps in self.warps.items():
-            _launch(_NARROW[rows], warps, self.tasks, self.inputs, out)
-
-
-def upload_batch(batch: PackedGroups, device: Device) -> ResidentBatch:
-    """Sort the reads so that those of a warp have one shape and about as many columns to pass."""
-    parts, task_counts = _parts(batch), np.zeros(len(_SHAPE_ROWS), np.int64)
-    _deal_tasks(batch, parts, task_counts, np.empty((0, 5), np.int32))
-    task_starts = starts_of(task_counts)
-    tasks = np.empty((task_starts[-1], 5), np.int32)
-    _deal_tasks(batch, parts, task_starts.copy(), tasks)
-
-    warp_counts = -(-task_counts // _TEAMS_A_WARP)
-    warp_starts, shape = starts_of(warp_counts), np.repeat(np.arange(len(warp_counts)), warp_counts)
-    first = task_starts[shape] + (np.arange(len(shape)) - warp_starts[shape]) * _TEAMS_A_WARP[shape]
-    taken = np.minimum(_TEAMS_A_WARP[shape], task_starts[shape + 1] - first)
-    warps = np.stack([first, taken, _SHAPE_TEAMS[shape]], axis=1, dtype=np.int32)
-    haplotypes = tasks[first, 3]
-    heaviest_first = device.upload(warps[np.lexsort((-haplotypes, _SHAPE_ROWS[shape]))])
-    bounds = warp_starts[::_WARP]
-    base_codes, starts = device.upload(BASE_CODES), batch.haplotype_starts.astype(np.int32)
-    codes = base_codes.take(device.upload(batch.haplotypes))
-    return ResidentBatch(
-        {rows: heaviest_first[bounds[n] : bounds[n + 1]] for n, rows in enumerate(_ROW_CHOICES)},
-        device.upload(tasks),
-        [device.upload(array) for array in (batch.reads, codes, starts, base_codes, ERROR_RATES)],
-    )
+@contextmanager
+def own_workspace(device: Device) -> Iterator[Workspace]:
+    """One that no other thread has, with its stream as the current one. After an error it is dropped."""
+    device.xp.cuda.Device(device.card).use()
+    idle = _idle_workspaces[device.card]
+    try:
+        workspace = idle.pop()
+    except IndexError:
+        workspace = Workspace(device)
+    with workspace.stream:
+        yield workspace
+    idle.append(workspace)
 
 
-def _redo_wider(batch: PackedGroups, inputs: list[Any], out: NDArray[np.float64], device: Device) -> None:
-    """Give a warp to each pair that float32 could not hold, if its read fits one in float64."""
-    pairs, result_starts = np.flatnonzero(~np.isfinite(out)), batch.result_starts()
-    groups = np.searchsorted(result_starts, pairs, "right") - 1
-    rows, columns = np.divmod(pairs - result_starts[groups], np.diff(batch.group_haplotype_starts)[groups])
-    reads, haplotypes = batch.group_read_starts[groups] + rows, batch.group_haplotype_starts[groups] + columns
-    lengths = batch.read_starts[reads + 1] - batch.read_starts[reads]
-    fit = np.flatnonzero(lengths <= _WIDE_ROWS * _WARP)
-    if not len(fit):
-        return
-    numbers, ones = np.arange(len(fit)), np.ones_like(fit)
-    tasks = np.stack([batch.read_starts[reads[fit]], lengths[fit], haplotypes[fit], ones, numbers], axis=1)
-    warps = np.stack([numbers, ones, -(-lengths[fit] // _WIDE_ROWS)], axis=1)
-    redone = device.xp.empty(len(fit))
-    _launch(_WIDE, device.upload(warps, np.int32), device.upload(tasks, np.int32), inputs, redone)
-    out[pairs[fit]] = download(redone)
+def forward_on_gpu(
+    packed: PackedGroups, reads: tuple[int, int], out: NDArray[np.float64], device: Device
+) -> bool:
+    """Fill `out` with the log10 likelihoods of a range of reads.
 
-
-def forward_on_gpu(batch: PackedGroups, out: NDArray[np.float64], device: Device) -> None:
-    """Fill `out` with log10 likelihoods, which are not finite where rows must be rescaled."""
-    resident, likelihoods = upload_batch(batch, device), device.xp.full(len(out), np.nan)
-    resident.launch(likelihoods)
-    staged = device.host_buffer(len(out), np.float64)
-    likelihoods.get(out=staged)
-    out[:] = staged
-    _redo_wider(batch, resident.inputs, out, device)
+    Returns whether all are finite. They are not where rows must be rescaled.
+    """
+    with own_workspace(device) as workspace:
+        workspace.load(packed, reads, len(out))
+        for precision in (NARROW, _WIDE):
+            if workspace.deal(packed, precision):
+                workspace.launch()
+                workspace.fetch()
+        if not len(workspace.results):  # every read is too long
+            workspace.fetch()
+        return bool(copy_results(workspace.results, out))

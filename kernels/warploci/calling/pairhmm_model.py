@@ -28,8 +28,8 @@ ERROR_RATES[33:127] = 10 ** (np.arange(94) / -10)
 START = 2.0**112
 # Below this, what was flushed to zero on the way could matter.
 LEAST_TRUSTED_SUM = 1e-28
-# Rounding adds up along a read. Beyond this length it could pass 1e-5 in log10, so float64 takes over.
-LONGEST_FLOAT32_READ = 512
+# Rows of equal qualities all round the same way. Beyond this many, float32 can then pass 1e-5 in log10.
+LONGEST_FLOAT32_READ = 304
 
 
 @cell

@@ -43,11 +43,11 @@ def _origin(starts: Any, haplotype: int, side: int) -> int:
 
 
 @subroutine
-def _compare(codes: Any, starts: Any, first: int, second: int, side: int) -> tuple[int, bool]:
-    """The depths that two haplotypes share, and whether they are in order."""
+def _compare(codes: Any, starts: Any, first: int, second: int, side: int, known: int) -> tuple[int, bool]:
+    """The depths that two haplotypes share, which are at least `known`, and whether they are in order."""
     one, other, step = _origin(starts, first, side), _origin(starts, second, side), 1 - 2 * side
     length, other_length = starts[first + 1] - starts[first], starts[second + 1] - starts[second]
-    for depth in range(1, min(length, other_length) + 1):
+    for depth in range(max(known, 1), min(length, other_length) + 1):
         code, other_code = codes[np.uint64(one + step * depth)], codes[np.uint64(other + step * depth)]
         if code != other_code:
             return depth, code < other_code
@@ -55,19 +55,22 @@ def _compare(codes: Any, starts: Any, first: int, second: int, side: int) -> tup
 
 
 @subroutine
-def _sort(codes: Any, starts: Any, side: int, plan: Any) -> None:
-    """Sort by insertion, and note the depths that each haplotype shares with the one before."""
-    order = plan.order
+def sort_haplotypes(codes: Any, starts: Any, side: int, order: Any, shared: Any) -> None:
+    """Sort by binary insertion, and note the depths that each haplotype shares with the one before."""
     for new in range(len(starts) - 1):
-        place = new
-        while place and not _compare(codes, starts, order[side, place - 1], new, side)[1]:
+        low, high, with_lower, with_higher = 0, new, 0, 0
+        while low < high:
+            middle = (low + high) // 2
+            known = min(with_lower, with_higher)
+            depths, in_order = _compare(codes, starts, order[side, middle], new, side, known)
+            if in_order:
+                low, with_lower = middle + 1, depths
+            else:
+                high, with_higher = middle, depths
+        for place in range(new, low, -1):
             order[side, place] = order[side, place - 1]
-            place -= 1
-        order[side, place] = new
-    for n in range(len(starts) - 1):
-        plan.shared[side, n] = (
-            _compare(codes, starts, order[side, n - 1], order[side, n], side)[0] if n else 0
-        )
+            shared[side, place] = shared[side, place - 1] if place > low + 1 else with_higher
+        order[side, low], shared[side, low] = new, with_lower
 
 
 @subroutine
@@ -121,7 +124,7 @@ def _cut_segments(starts: Any, side: int, tail: int, plan: Any) -> int:
 def plan_columns(codes: Any, starts: Any, plan: Any) -> tuple[int, tuple[int, int]]:
     """The columns after the junction, and the first segment of each side."""
     for side in range(2):
-        _sort(codes, starts, side, plan)
+        sort_haplotypes(codes, starts, side, plan.order, plan.shared)
     tail = _cheapest_tail(starts, plan)
     return tail, (
         _cut_segments(starts, np.int64(HEADS), tail, plan),

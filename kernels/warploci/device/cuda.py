@@ -22,7 +22,7 @@ _DTYPES = {
     "unsigned long long": "uint64", "float": "float32", "double": "float64",
 }  # fmt: skip
 _DEFAULT_SHARED_BYTES = 48 * 1024
-_COMPILING = threading.Lock()
+_COMPILING = threading.RLock()
 
 Variant = Mapping[str, int | str]
 
@@ -107,6 +107,15 @@ class CudaKernel:
                 nvrtc.destroyProgram(program)
         return path
 
+    def _function(self, variant: Variant) -> Any:
+        import cupy
+
+        if self.architecture:
+            return cupy.RawModule(path=str(self._machine_code(variant))).get_function(self.name)
+        function = cupy.RawKernel(self.source(variant), self.name, options=self.options)
+        function.compile()
+        return function
+
     def launch(
         self,
         grid: int | tuple[int, ...],
@@ -122,12 +131,9 @@ class CudaKernel:
         if key not in self._compiled:
             if variant not in self.variants:
                 raise LookupError(f"{self.name} has no variant {variant}")
-            function = (
-                cupy.RawModule(path=str(self._machine_code(variant))).get_function(self.name)
-                if self.architecture
-                else cupy.RawKernel(self.source(variant), self.name, options=self.options)
-            )
-            self._compiled[key] = function, self.parameters(variant)
+            with _COMPILING:  # or each thread would compile it
+                if key not in self._compiled:
+                    self._compiled[key] = self._function(variant), self.parameters(variant)
         function, parameters = self._compiled[key]
         checked = self.checked(parameters, arguments, cupy.ndarray)
         grid, block = (size if isinstance(size, tuple) else (size,) for size in (grid, block))

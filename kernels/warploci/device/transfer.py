@@ -21,7 +21,9 @@ def _movers(device: Device) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(device.threads)
 
 
-def _in_parallel(move: Callable[[Any], None], pieces: Iterable[Any], device: Device) -> None:
+def in_parallel(move: Callable[[Any], None], pieces: Iterable[Any], device: Device) -> None:
+    """Run `move` on each piece, in threads that outlast the call and each have a stream."""
+
     def on_own_stream(piece: Any) -> None:
         if not hasattr(_mover, "stream"):
             _mover.stream = device.own_stream()
@@ -31,7 +33,11 @@ def _in_parallel(move: Callable[[Any], None], pieces: Iterable[Any], device: Dev
 
     device.synchronize()  # what this thread has queued may still use the target's memory
     moves = [_movers(device).submit(on_own_stream, piece) for piece in pieces]
-    wait(moves)
+    try:
+        wait(moves)
+    finally:
+        for each in moves:  # after an interrupt
+            each.cancel()
     for each in moves:
         each.result()
 
@@ -50,7 +56,7 @@ def upload_rows(
         device.synchronize()
         del found  # only now may its pinned memory be reused
 
-    _in_parallel(move, (slice(start, start + step) for start in range(0, len(out), step)), device)
+    in_parallel(move, (slice(start, start + step) for start in range(0, len(out), step)), device)
     return out
 
 
@@ -64,5 +70,5 @@ def upload_bytes(read_into: Callable[[NDArray, int], None], size: int, device: D
         read_into(piece := _mover.buffer[: size - start], start)
         (out.data + start).copy_from_host_async(piece.ctypes.data, len(piece), _mover.stream)
 
-    _in_parallel(move, range(0, size, PIECE_BYTES), device)
+    in_parallel(move, range(0, size, PIECE_BYTES), device)
     return out
