@@ -1,12 +1,14 @@
-"""Time one whole likelihood, and the sampler's generations a second beside MrBayes where it is given.
+"""Time one whole likelihood, and the sampler's generations a second beside MrBayes if `mb` is on PATH.
 
-The sampler's figure is for one run of four chains, and leaves out reading and compiling. MrBayes's is the
-difference between a long run and a short one. Real alignments join in where the reference data is present.
+The sampler's figure is for one run of four chains, with MrBayes's mix of moves and with its own, and leaves
+out reading and compiling. MrBayes's is the difference between a long run and a short one. Real
+alignments join in where the reference data is present.
 """
 
 import argparse
 import os
 import resource
+import shutil
 import subprocess
 import tempfile
 import time
@@ -16,8 +18,10 @@ from pathlib import Path
 from warploci.device.select import use
 from warploci.device.simd import INSTRUCTION_SET
 from warploci.formats.alignments import read_alignment
+from warploci.phylo import state
+from warploci.phylo.history import History
 from warploci.phylo.likelihood import planned_engine
-from warploci.phylo.priors import LengthPrior
+from warploci.phylo.priors import parse_priors
 from warploci.phylo.problem import read_problem
 from warploci.phylo.sampler import Sampler
 from warploci.simulate.sequences import evolve, random_tree, write_phylip
@@ -28,6 +32,12 @@ MRBAYES_MODELS = {
     "LG+G4": ("protein", "prset aamodelpr=fixed(lg); lset rates=gamma;"),
     "GTR+G4": ("dna", "lset nst=6 rates=gamma;"),
 }
+# MrBayes's default proportions. Its parsimony-guided TBR counts here as the SPR.
+TREE_MOVES = {
+    state.BRANCH: 20, state.SLIDE: 7, state.NNI: 3, state.SPR: 5, state.TBR: 5, state.GUIDED_SPR: 6,
+    state.TREE_LENGTH: 3, state.SHAPE: 1,
+}  # fmt: skip
+LIKE_MRBAYES = {"LG+G4": TREE_MOVES, "GTR+G4": TREE_MOVES | {state.RATE: 1, state.FREQUENCY: 1}}
 
 
 def seconds_each(work, device, seconds, fewest=1):
@@ -45,20 +55,28 @@ def seconds_each(work, device, seconds, fewest=1):
 def simulate(folder, taxa):
     tree = random_tree(taxa, seed=1)
     write_phylip(folder / f"{taxa}x10000.phy", evolve(tree, "LG+G4{0.8}", 10_000, seed=1))
-    return tree, folder / f"{taxa}x10000.phy"
+    return folder / f"{taxa}x10000.phy"
 
 
 def time_likelihood(folder, device, pool, seconds):
-    tree, path = simulate(folder, 64)
-    problem = read_problem(path, "LG+G4{0.8}")
-    engine = planned_engine(problem, tree.parents, tree.lengths, device)
-    each = seconds_each(lambda count: [engine.evaluate(pool.map) for _ in range(count)], device, seconds)
-    print(f"One likelihood, 64 taxa x {len(problem.patterns.counts)} patterns, LG+G4: {1000 * each:.3f} ms")
+    tree = random_tree(64, 0.3, seed=1)
+    write_phylip(folder / "64.phy", evolve(tree, "LG+G4{3}", 10_000, seed=1))
+    problem = read_problem(folder / "64.phy", "LG+G4{0.8}")
+    engine, _ = planned_engine(problem, tree.parents, tree.lengths, device)
+    each = seconds_each(
+        lambda count: [engine.evaluate((0, 1), pool.map) for _ in range(count)], device, seconds
+    )
+    print(f"One likelihood, 64 taxa x {problem.pattern_count} patterns, LG+G4: {1000 * each:.3f} ms")
 
 
-def sampler_rate(path, model, device, pool, seconds):
-    sampler = Sampler(read_problem(path, model), LengthPrior(1, 0.1), 1, 4, 1, device)
-    samples = sampler.new_samples(1)
+def sampler_rate(path, model, weights, device, pool, seconds):
+    problem = read_problem(path, model)
+    sampler = Sampler(problem, parse_priors(), 1, 4, 1, [device], weights=weights)
+    sampler.start(pool)
+    history, samples = History(problem, sampler, 2000), sampler.new_samples(1)
+    if weights is None:  # some of its own moves need an atlas
+        history.advance(history.stage_end, pool)
+        history.begin_stage()
 
     def advance(count):
         sampler.advance(sampler.generation + count, samples, 2**62, pool)
@@ -66,23 +84,27 @@ def sampler_rate(path, model, device, pool, seconds):
     return 1 / seconds_each(advance, device, seconds, fewest=300)  # enough for the mix of moves
 
 
-def mrbayes_rate(program, path, model, generations, folder):
-    alignment, (kind, settings) = read_alignment(path), MRBAYES_MODELS[model]
-    taxa, sites = alignment.characters.shape
-    rows = "\n".join(f"t{n} {row.tobytes().decode()}" for n, row in enumerate(alignment.characters))
+def run_mrbayes(path, kind, commands, folder, seed=1):
+    """Its CPU seconds."""
+    characters = read_alignment(path).characters
+    rows = "\n".join(f"t{n} {row.tobytes().decode()}" for n, row in enumerate(characters))
+    (folder / "run.nex").write_text(
+        f"#NEXUS\nbegin data; dimensions ntax={len(characters)} nchar={characters.shape[1]};\n"
+        f"format datatype={kind} gap=- missing=?;\nmatrix\n{rows}\n;\nend;\n"
+        f"begin mrbayes; set autoclose=yes nowarn=yes seed={seed} swapseed={seed}; {commands} quit; end;\n"
+    )
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    subprocess.run(["mb", "run.nex"], cwd=folder, check=True, capture_output=True)
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
 
-    def seconds(count):
-        (folder / "run.nex").write_text(
-            f"#NEXUS\nbegin data; dimensions ntax={taxa} nchar={sites};\n"
-            f"format datatype={kind} gap=- missing=?;\nmatrix\n{rows}\n;\nend;\n"
-            f"begin mrbayes; set autoclose=yes nowarn=yes seed=1 swapseed=1; {settings}\n"
-            f"mcmc nruns=1 nchains=4 ngen={count} samplefreq={count} printfreq={count}; quit; end;\n"
-        )
-        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
-        subprocess.run([program, "run.nex"], cwd=folder, check=True, capture_output=True)
-        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
 
-    return generations / (seconds(generations + 10) - seconds(10))
+def mrbayes_rate(path, model, generations, folder):
+    kind, settings = MRBAYES_MODELS[model]
+    long, short = (
+        run_mrbayes(path, kind, f"{settings} mcmc nruns=1 ngen={n} samplefreq={n} printfreq={n};", folder)
+        for n in (generations + 10, 10)
+    )
+    return generations / (long - short)
 
 
 def main():
@@ -90,7 +112,6 @@ def main():
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3, help="of each timing")
-    parser.add_argument("--mrbayes", help="the mb program, built with SIMD")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as name,
@@ -100,14 +121,17 @@ def main():
         folder = Path(name)
         print(f"{device.name}, {INSTRUCTION_SET}, {device.threads} thread(s)")
         time_likelihood(folder, device, pool, options.seconds)
-        cases = {simulate(folder, 100)[1]: "LG+G4"}
+        cases = {simulate(folder, 100): "LG+G4"}
         cases |= {DATA / file: model for file, model in REAL.items() if (DATA / file).exists()}
         for path, model in cases.items():
-            rate = sampler_rate(path, model, device, pool, options.seconds)
-            line = f"{path.name:<22}{model:<8}{rate:10.1f} generations/s"
-            if options.mrbayes:
+            rate, own = (
+                sampler_rate(path, model, mix, device, pool, options.seconds)
+                for mix in (LIKE_MRBAYES[model], None)
+            )
+            line = f"{path.name:<22}{model:<8}{rate:10.1f} generations/s, {own:10.1f} with its own moves"
+            if shutil.which("mb"):
                 generations = max(100, int(rate * options.seconds / 20))
-                peer = mrbayes_rate(options.mrbayes, path, model, generations, folder)
+                peer = mrbayes_rate(path, model, generations, folder)
                 line += f"   MrBayes {peer:9.1f}  ({rate / peer:.1f}x)"
             print(line, flush=True)
 

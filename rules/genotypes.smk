@@ -80,6 +80,7 @@ if "genotypes" in settings:
         params:
             settings={key: genotypes.get(key) for key in QC_KEYS},
             phenotypes=settings["phenotypes"] if "sex" in genotypes else None,
+            sheet_sexes=None if "path" in genotypes or not READS["contig_ploidy"] else calling.sexes(SAMPLES),
             code=GENOTYPE_CODE,
         script:
             "../scripts/genotype_qc.py"

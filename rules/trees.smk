@@ -5,18 +5,20 @@ include: "trees_settings.smk"
 
 
 TREE_INPUTS = {name: check_tree(name, tree) for name, tree in settings.get("trees", {}).items()}
-TREE_TABLES = [f"results/trees/{{name}}/{table}.tsv" for table in ("splits", "parameters", "convergence")]
-TREE_SAMPLES = [f"results/trees/{{name}}/run{run}.{kind}" for run in (1, 2) for kind in "pt"]
+TREE_FILES = [f"{table}.tsv" for table in ("splits", "parameters", "convergence")]
+TREE_FILES += [f"run{run}.{kind}" for run in (1, 2) for kind in "pt"]
+TREE_FILES += ["most_credible.nex", "topologies.nex", "tree.png", "traces.png", "agreement.png"]
+TREE_OUTPUTS = [f"results/trees/{{name}}/{file}" for file in TREE_FILES]
 CONSENSUS = "results/trees/{name}/consensus.nex"
-TARGETS.extend(expand([CONSENSUS, *TREE_TABLES, *TREE_SAMPLES], name=TREE_INPUTS))
+TARGETS.extend(expand([CONSENSUS, *TREE_OUTPUTS], name=TREE_INPUTS))
 
 
+# Its checkpoint is no output, as Snakemake would remove it.
 rule infer_tree:
     input:
         unpack(lambda wildcards: TREE_INPUTS[wildcards.name]),
     output:
-        TREE_TABLES,
-        TREE_SAMPLES,
+        TREE_OUTPUTS,
         consensus=CONSENSUS,
     log:
         "logs/trees/{name}.log",
@@ -28,10 +30,11 @@ rule infer_tree:
     resources:
         mem_mb=tree_memory,
         runtime=growing(240, per_input_mb=600),
-        gpu=GPUS,
+        gpu=lambda wildcards: GPUS * settings["trees"][wildcards.name]["gpus"],
         device=DEVICE,
     params:
         tree=lambda wildcards: settings["trees"][wildcards.name],
+        sample_file=settings.get("genotypes", {}).get("sample_file"),
         seed=settings["seed"],
         code=code_digest("warploci.phylo.stage"),
     script:

@@ -4,28 +4,33 @@
 def check_tree(name, tree):
     """Read a tree's settings before any job starts, and name the files that it needs."""
     from warploci.phylo.models import parse_model
-    from warploci.phylo.priors import parse_branch_prior
+    from warploci.phylo.priors import parse_priors
 
-    place = f"trees.{name}"
+    place, models = f"trees.{name}", tree.get("model", {})
     with plain_errors():
         if "generations" in tree and "max_generations" in tree:
             raise InputError(CONFIG_FILE, "has `generations` and `max_generations`", "Keep one.", place)
-        if tree["alignment"] == "genotypes" and "model" in tree:
-            raise InputError(CONFIG_FILE, "genotypes have a model of their own", "Remove `model`.", place)
+        for key in {"model", "partitions"} & set(tree) if tree["alignment"] == "genotypes" else ():
+            raise InputError(CONFIG_FILE, "genotypes have a model of their own", f"Remove `{key}`.", place)
         try:
-            parse_branch_prior(tree["branch_prior"], branches=3)
-            matrix = parse_model(tree["model"]).matrix_file if "model" in tree else None
+            parse_priors(tree["branch_prior"], tree["priors"])
+            texts = [models] if isinstance(models, str) else models.values()
+            matrices = [path for text in texts for path in parse_model(text).matrix_files]
         except InputError as error:
             raise WarplociError(f"{CONFIG_FILE}, {place}: {error}") from None
     if tree["alignment"] == "genotypes":
         require("genotypes", f"{place}.alignment")
-        return {"data": COHORT}
-    return {"data": tree["alignment"], "matrix": matrix or []}
+        return {"data": COHORT, "parts": GENOTYPE_PARTS, "variants": "results/genotypes/variants.tsv.gz"}
+    return {"data": tree["alignment"], "matrices": matrices, "partitions": tree.get("partitions", [])}
 
 
 def tree_memory(wildcards, input, attempt):
-    """Each chain holds two messages for each character of an alignment: 670 bytes for protein with +G4."""
+    """A chain needs a message for each character of an alignment: 340 bytes for protein with +G4.
+
+    Up to 8 GB go to spare copies and to holding all runs at once, which is quicker.
+    """
     tree = settings["trees"][wildcards.name]
-    packing = 6 if input.data.endswith(".gz") else 1
-    per_chain_mb = 160 if tree["alignment"] == "genotypes" else 700 * packing
-    return growing(2000, per_chain_mb * tree["runs"] * tree["chains"])(wildcards, input, attempt)
+    packing = 4.4 if input.data.endswith(".gz") else 1
+    a_message_mb = (80 if tree["alignment"] == "genotypes" else 350 * packing) * input.size_files_mb[0]
+    least = a_message_mb * tree.get("chains", 4)
+    return growing(2000 + max(least, min(2 * tree["runs"] * least, 6000)))(wildcards, input, attempt)

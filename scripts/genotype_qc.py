@@ -6,6 +6,7 @@ with job_log(snakemake.log[0]):
         snakemake.input.parts,
         **snakemake.output,
         **snakemake.params.settings,
+        sheet_sexes=snakemake.params.sheet_sexes,
         phenotypes=snakemake.params.phenotypes,
         device=snakemake.resources.device,
         threads=snakemake.threads,

@@ -24,7 +24,7 @@ _EXPORTS = {
     "mixed.api": ["variance_components"],
     "phylo.analysis": ["infer_tree"],
     "phylo.likelihood": ["tree_log_likelihood"],
-    "phylo.outputs": ["write_posterior"],
+    "phylo.outputs": ["read_posterior", "write_posterior"],
     "project": ["snakefile"],
     "report.p_values": ["plot_manhattan", "plot_qq"],
     "report.scan_plots": ["plot_scan"],

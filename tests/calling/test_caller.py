@@ -213,3 +213,13 @@ def test_any_valid_alignments_give_sorted_records_that_match_the_reference(call_
     for _, position, _, ref, alternates, *_ in found:
         assert contig[int(position) - 1 :].startswith(ref)
         assert len({ref, *alternates.split(",")}) == 2 + alternates.count(",")
+
+
+def test_a_sample_that_has_lost_a_site_has_no_genotype_there(call_reads):
+    deleted = [(100, "45M12D55M", LONG[100:145] + LONG[157:212])] * 8
+    changed = [(100, "100M", with_snp(LONG, 150)[100:200])] * 8
+    found = call_reads(LONG, {"lost": deleted, "changed": changed, "both": deleted + changed})
+    assert [[call[:3] for call in record[9:]] for record in found] == [
+        ["1/1", "0/0", "0/1"],
+        ["./.", "1/1", "0/1"],
+    ]

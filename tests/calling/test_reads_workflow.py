@@ -1,6 +1,7 @@
 import gzip
 import shutil
 
+import pandas as pd
 import pysam
 import pytest
 
@@ -127,6 +128,25 @@ def test_samples_come_and_go_as_in_a_fresh_run(cohort, snakemake, tmp_path):
         *("s1.bam", "s1.bam.bai", "s1.g.vcf.gz", "s1.g.vcf.gz.tbi", "summary.tsv"),
     ]
     assert not list((tmp_path / "logs").rglob("s[02].*"))
+
+
+def test_the_sheets_sexes_reach_quality_control(cohort, snakemake, tmp_path):
+    rows = [
+        f"{name},{files[0]},{sex}"
+        for (name, files), sex in zip(cohort.alignments.items(), "MMF", strict=True)
+    ]
+    (tmp_path / "samples.csv").write_text("\n".join(["sample,alignment,sex", *rows]))
+    reads = {
+        "reference": str(cohort.reference),
+        "samples": "samples.csv",
+        "contig_ploidy": {"two": {"male": 1, "female": 0}},
+    }
+    snakemake(
+        tmp_path,
+        {"device": "cpu", "reads": reads, "genotypes": {"inheritance": {"two": "y"}, "components": 0}},
+    )
+    markers = pd.read_table(tmp_path / "results/genotypes/variants.tsv.gz").query("chromosome == 'two'")
+    assert len(markers) > 3 and not markers["missing_rate"].any()
 
 
 def test_bad_reads_stop_the_run_and_leave_no_output(cohort, snakemake, tmp_path):

@@ -78,7 +78,7 @@ def test_fasta_names_keep_their_blanks_where_the_first_word_repeats(tmp_path):
         (b"CLUSTAL W\n", "is not an alignment"),
         (b">a\nACGT\n>b\nACG\n>c\nACGT\n", "'b': has 3 sites where others have 4. Align"),
         (b">a\nACGT\n>a\nACGT\n>c\nACGT\n", "repeated names: 'a'"),
-        (b">a\nACGT\n>b\nACGT\n", "needs 3"),
+        (b">a\nACGT\n>b\nACGT\n", "takes 3"),
         (b">a\nACGT\n>b\nAC.T\n>c\nACGT\n", "'b', site 3: '.' is not a DNA code"),
         (">a\nACGT\n>b\nAC\N{EN DASH}T\n>c\nACGT\n".encode(), "is no residue"),
         (b"4 4\na ACGT\nb ACGT\nc ACGT\n", "there are 3 sequences"),

@@ -3,6 +3,7 @@ import pytest
 
 from phylo.pedigrees import sibships
 from warploci.formats.alignments import read_alignment
+from warploci.simulate.sequences import evolve, random_tree, write_phylip
 
 pytestmark = pytest.mark.workflow
 
@@ -56,3 +57,36 @@ def test_a_cohort_gives_a_labelled_similarity_tree(tmp_path, device, snakemake):
 def test_bad_settings_stop_the_run_before_any_job(tmp_path, snakemake, tree, message):
     assert message in snakemake(tmp_path, {"trees": {"t": tree}}, succeeds=False)
     assert not (tmp_path / "logs").exists()
+
+
+def test_rare_markers_count_in_a_similarity_tree(tmp_path, snakemake):
+    names, dosages = sibships(12, 5, 300, seed=2)
+    table = pd.DataFrame(dosages.T.astype(int), pd.Index(names, name="id")).add_prefix("m")
+    table.to_csv(tmp_path / "calls.csv")
+    genotypes = {"path": "calls.csv", "min_maf": 0.4, "components": 0}
+    snakemake(
+        tmp_path, {"genotypes": genotypes, "trees": {"t": {"alignment": "genotypes", "generations": 100}}}
+    )
+    both = ((table == 0).any() & (table == 2).any()).sum()
+    assert f"Of 300 markers, {both} show both homozygotes" in (tmp_path / "logs/trees/t.log").read_text()
+
+
+def test_partitions_an_outgroup_and_a_run_that_is_extended(tmp_path, snakemake):
+    write_phylip(tmp_path / "a.phy", evolve(random_tree(7, seed=1), "JC", 90, seed=1))
+    (tmp_path / "a.nex").write_text("#nexus\nbegin sets; charset x = 1-30; charset y = 31-.; end;")
+    tree = {
+        "alignment": "a.phy",
+        "partitions": "a.nex",
+        "model": {"x": "JC", "y": "K80+I"},
+        "outgroup": "taxon3",
+    }
+    tree |= {"priors": {"pinvar": "uniform(0.5, 0.6)"}}
+    assert "has not converged" in snakemake(tmp_path, {"trees": {"t": tree | {"max_generations": 500}}})
+
+    printed = snakemake(tmp_path, {"trees": {"t": tree}})
+
+    assert "Going on from generation 500" in printed and "Converged" in printed
+    table = pd.read_table(tmp_path / "results/trees/t/parameters.tsv", index_col="parameter")
+    assert list(table.index) == ["TL", "m{1}", "kappa{2}", "pinvar{2}", "m{2}"]
+    assert 0.5 < table.loc["pinvar{2}", "mean"] < 0.6
+    assert table.loc["m{1}", "mean"] / 3 + 2 * table.loc["m{2}", "mean"] / 3 == pytest.approx(1)

@@ -30,6 +30,7 @@ class Alleles(NamedTuple):
     size: int
     with_unseen: bool
     of_haplotype: NDArray[np.int64]
+    is_deleted: NDArray[np.bool_]  # by haplotype
     lengths: NDArray[np.int64]
     unit: int
     diversity: float
@@ -85,8 +86,11 @@ def _join_mates(weights: Any, mate: Any) -> None:
 def _weigh_fragments(
     scores: Any, table: Any, first: int, stop: int, alleles: Any, is_present: bool, evidence: Any
 ) -> int:
-    """Fill `evidence.weights` for one sample's reads. An allele gets the weight of its best haplotype."""
-    count, last = 0, -2
+    """Fill `evidence.weights` for one sample's reads. An allele gets the weight of its best haplotype.
+
+    Returns the fragments, or 0 if all of them fit a deletion of the site.
+    """
+    count, last, has_site = 0, -2, False
     for n in range(first, stop):
         number, weights = scores.reads[n], evidence.weights[count, : alleles.size]
         read, evidence.favoured[n] = table[number], ELSEWHERE
@@ -98,15 +102,20 @@ def _weigh_fragments(
             continue
         for allele in range(alleles.size):
             weights[allele] = 0.0
+        with_site = without_site = 0.0
         for haplotype, allele in enumerate(alleles.of_haplotype):
             if allele != LEFT_OUT:
-                weights[allele] = max(weights[allele], scores.weights[scores.weight_starts[n] + haplotype])
+                weight = scores.weights[scores.weight_starts[n] + haplotype]
+                weights[allele] = max(weights[allele], weight)
+                with_site = max(with_site, weight * (not alleles.is_deleted[haplotype]))
+                without_site = max(without_site, weight * alleles.is_deleted[haplotype])
+        has_site |= with_site > _INFORMATIVE * without_site
         evidence.favoured[n] = _lead(weights)[0]
         if read.follows_mate and last == number - 1:
             _join_mates(evidence.weights[count - 1, : alleles.size], weights)
         else:
             count, last = count + 1, number
-    return count
+    return count * has_site
 
 
 @subroutine

@@ -7,7 +7,7 @@ from typing import Any
 
 from warploci.calling.ploidy import find_ploidies
 from warploci.errors import InputError, some
-from warploci.formats.chromosomes import FEMALE, MALE, SEX_CODES
+from warploci.formats.chromosomes import FEMALE, MALE, SEX_CODES, UNKNOWN
 from warploci.formats.genome import Axis
 from warploci.formats.sample_sheet import SampleFiles
 
@@ -18,17 +18,19 @@ _BYTES_A_SHARD, _MOST_SHARDS = 8 << 30, 1000
 _PLAIN_OPTIONS = ("targets", "min_quality", "min_mapping_quality", "max_depth", "filters")
 
 
+def sexes(samples: Samples) -> dict[str, int]:
+    return {name: SEX_CODES.get(str(sample.sex), UNKNOWN) for name, sample in samples.items()}
+
+
 def _by_sample(copies: Mapping[str, int], samples: Samples, sheet: str) -> dict[str, int]:
     """With the samples of each sex in place of `male` and `female`. A sample's own entry holds over these."""
     own = {key: count for key, count in copies.items() if key in samples or key.lower() not in _SEXES}
     of_sex = {_SEXES[key.lower()]: count for key, count in copies.items() if key not in own}
-    sexes = {
-        name: SEX_CODES.get(str(sample.sex).lower()) for name, sample in samples.items() if name not in own
-    }
-    if of_sex and (unknown := [name for name, sex in sexes.items() if sex is None]):
+    known = {name: sex for name, sex in sexes(samples).items() if name not in own}
+    if of_sex and (unknown := [name for name, sex in known.items() if sex == UNKNOWN]):
         remedy = "Write M or F in a `sex` column, or give the sample's own number in `contig_ploidy`."
         raise InputError(sheet, f"`contig_ploidy` needs the sex of {some(unknown)}", remedy)
-    return {name: of_sex[sex] for name, sex in sexes.items() if sex in of_sex} | own
+    return {name: of_sex[sex] for name, sex in known.items() if sex in of_sex} | own
 
 
 def caller_options(

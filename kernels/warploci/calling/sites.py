@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.calling.annotations import RANKED, annotate
-from warploci.calling.events import DELETES, INSERTS, KEY, SOURCE, position_of, site_of
+from warploci.calling.events import DELETES, INSERTS, KEY, SOURCE, START, position_of, site_of
 from warploci.calling.evidence import LEFT_OUT, Alleles, Evidence, gather_evidence
 from warploci.calling.genotyping import (
     MISSING,
@@ -42,6 +42,7 @@ class _Scratch(NamedTuple):
     evidence: Evidence
     posterior: Posterior
     of_haplotype: NDArray[np.int64]
+    is_deleted: NDArray[np.bool_]
     lengths: NDArray[np.int64]
     ranked: NDArray[np.int32]
 
@@ -70,7 +71,14 @@ def _alleles_of(
     low, high = scores.haplotype_starts[place.region], scores.haplotype_starts[place.region + 1]
     first_bit, of_haplotype = regions.event_starts[place.region], scratch.of_haplotype[: high - low]
     start, stop, unit, diversity = regions.spans[place.first, 0], 0, 0, 0.0
+    deletions = 0
+    for event in range(first_bit, place.first):
+        first, deletes = regions.events[event, START], regions.events[event, DELETES]
+        deletions |= (
+            not regions.events[event, INSERTS] and first <= place.position < first + deletes
+        ) << event - first_bit
     for haplotype in range(high - low):
+        scratch.is_deleted[haplotype] = scores.masks[low + haplotype] & deletions
         bits = (
             scores.masks[low + haplotype] >> (place.first - first_bit) & (1 << (place.stop - place.first)) - 1
         )
@@ -91,6 +99,7 @@ def _alleles_of(
         len(events) + 1,
         with_unseen,
         of_haplotype,
+        scratch.is_deleted,
         scratch.lengths,
         unit,
         diversity,
@@ -242,6 +251,7 @@ def call_sites(
         Evidence.room(samples, genotypes.max(initial=0), len(scores.reads)),
         Posterior.room(samples, genotypes.max(initial=0), len(table.firsts) - 1),
         np.empty(len(scores.masks), np.int64),
+        np.empty(len(scores.masks), bool),
         np.zeros(MOST_ALLELES, np.int64),
         np.empty((RANKED + 1, len(scores.reads)), np.int32),
     )

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -182,3 +182,16 @@ def use(
         chosen = Device(threads, card)
         logger.debug("Running on %s with %d threads", chosen.name, threads)
         yield chosen
+
+
+@contextmanager
+def with_more_cards(device: Device, most: int) -> Iterator[list[Device]]:
+    """The device and, if it is a card, others that are free now, up to `most` in all."""
+    devices = [device]
+    with ExitStack() as held:
+        for card in range(find_cards()[0] if device.is_gpu else 0):
+            if card != device.card and len(devices) < most:
+                with suppress(Timeout):
+                    held.enter_context(_card_lock(card).acquire(blocking=False))
+                    devices.append(Device(device.threads, card))
+        yield devices

@@ -87,7 +87,7 @@ def _phylip(path: StrPath, lines: list[str], taxa: int, sites: int) -> Records:
     return records
 
 
-def _nexus(path: StrPath, text: str) -> Records:
+def _nexus(path: StrPath, text: str, warns_of_sets: bool) -> Records:
     matrices = read_with_dendropy(path, text, "nexus", exclude_trees=True).char_matrices
     if len(matrices) != 1 or matrices[0].data_type not in ("dna", "rna", "nucleotide", "protein"):
         remedy = "Keep one DATA or CHARACTERS block, with a datatype of DNA, RNA or protein."
@@ -102,10 +102,10 @@ def _nexus(path: StrPath, text: str) -> Records:
         if promised and int(promised[1]) != found:
             problem = f"has {word}={promised[1]} in its NEXUS dimensions, but {found} in its matrix"
             raise InputError(path, problem, "Check that the file is whole, and correct the dimensions.")
-    if unused := re.findall(r"\bbegin\s+(mrbayes|sets|assumptions)\b", commands, re.IGNORECASE):
-        logger.warning(
-            "%s: its blocks %s are not used. All sites get the one model given.", path, some(unused)
-        )
+    if warns_of_sets and re.search(r"\bcharset\b", commands, re.IGNORECASE):
+        logger.warning("%s: its charsets are not used. To use them, give the file as `partitions` too.", path)
+    if re.search(r"\bbegin\s+mrbayes\b", commands, re.IGNORECASE):
+        logger.warning("%s: the models, priors and exclusions in its mrbayes block are not used.", path)
     # A set of states that has no letter of its own, such as {AW} in a protein, counts as missing.
     return [
         (taxon.label, "".join(state.symbol or "?" for state in sequence))
@@ -113,12 +113,12 @@ def _nexus(path: StrPath, text: str) -> Records:
     ]
 
 
-def _records(path: StrPath, text: str) -> Records:
+def _records(path: StrPath, text: str, warns_of_sets: bool) -> Records:
     first_line, _, rest = text.partition("\n")
     if text.startswith(">"):
         return _fasta(text)
     if text[:6].upper() == "#NEXUS":
-        return _nexus(path, text)
+        return _nexus(path, text, warns_of_sets)
     if header := re.fullmatch(r"([1-9]\d*)\s+(\d+)[\sIiSs]*", first_line):
         return _phylip(path, [line for line in rest.split("\n") if line.strip()], *map(int, header.groups()))
     remedy = "FASTA starts with '>', NEXUS with '#NEXUS', and PHYLIP with the numbers of sequences and sites."
@@ -126,10 +126,10 @@ def _records(path: StrPath, text: str) -> Records:
     raise InputError(path, f"is not an alignment: it {found}", remedy)
 
 
-def read_alignment(path: StrPath) -> Alignment:
+def read_alignment(path: StrPath, warns_of_sets: bool = True) -> Alignment:
     """The format is recognised from the content, which may be compressed."""
     with open_text(path) as file:
-        records = _records(path, file.read().replace("\N{NO-BREAK SPACE}", " ").lstrip())
+        records = _records(path, file.read().replace("\N{NO-BREAK SPACE}", " ").lstrip(), warns_of_sets)
     taxa, lengths = [name for name, _ in records], Counter(len(sequence) for _, sequence in records)
     if repeated := [name for name, count in Counter(taxa).items() if count > 1 or not name]:
         raise InputError(

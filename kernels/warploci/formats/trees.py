@@ -12,6 +12,10 @@ from warploci.formats.nexus import quoted, read_with_dendropy
 from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.text import open_text
 
+# The parent of each node, and the length of the branch to it. The last node has three children and no entry;
+# the others have two, as polytomies are resolved by branches of length 0.
+Branches = tuple[NDArray, NDArray]
+
 
 def _tip_numbers(path: StrPath, tree: Any, taxa: Sequence[str]) -> dict[Any, int]:
     # In Newick an underscore may stand for a blank.
@@ -30,19 +34,29 @@ def _tip_numbers(path: StrPath, tree: Any, taxa: Sequence[str]) -> dict[Any, int
     return tips
 
 
-def read_tree(path: StrPath, taxa: Sequence[str]) -> tuple[NDArray, NDArray]:
-    """The one tree of a Newick or NEXUS file, as the parent of each node and the length of the branch to it.
-
-    Tips are numbered as in `taxa`. The last node has three children and no entry; the others have two, as
-    polytomies are resolved by branches of length 0.
-    """
+def _read_trees(path: StrPath) -> list[Any]:
     with open_text(path) as file:
         text = file.read()
     data = read_with_dendropy(path, text, "nexus" if text.lstrip()[:6].upper() == "#NEXUS" else "newick")
-    trees = [tree for block in data.tree_lists for tree in block]
-    if len(trees) != 1:
+    return [tree for block in data.tree_lists for tree in block]
+
+
+def read_tree(path: StrPath, taxa: Sequence[str]) -> Branches:
+    """The one tree of a Newick or NEXUS file. Tips are numbered as in `taxa`."""
+    if len(trees := _read_trees(path)) != 1:
         raise InputError(path, f"holds {len(trees)} trees", "Give a file with one tree.")
-    (tree,) = trees
+    return _branches(path, trees[0], taxa)
+
+
+def read_sampled_trees(path: StrPath, taxa: list[str] | None) -> tuple[list[str], list[Branches]]:
+    """The taxa, which are the file's own unless given, and all its trees."""
+    if not (trees := _read_trees(path)):
+        raise InputError(path, "holds no trees", "Give the .t file of a run.")
+    taxa = taxa or [taxon.label for taxon in trees[0].taxon_namespace]
+    return taxa, [_branches(path, tree, taxa) for tree in trees]
+
+
+def _branches(path: StrPath, tree: Any, taxa: Sequence[str]) -> Branches:
     numbers = _tip_numbers(path, tree, taxa)
     parents, lengths = np.zeros(2 * len(taxa) - 1, int), np.zeros(2 * len(taxa) - 1)
     joined = len(taxa) - 1
@@ -83,3 +97,16 @@ def write_trace(path: StrPath, run_id: int, generations: NDArray, columns: Mappi
     rows, formats = np.column_stack([generations, *columns.values()]), ["%d"] + ["%.9e"] * len(columns)
     with atomic_path(path) as partial:
         np.savetxt(partial, rows, formats, "\t", header=header, comments="")
+
+
+def read_trace(path: StrPath) -> dict[str, NDArray]:
+    """The columns of a `.p` file."""
+    with open_text(path) as file:
+        header, *rows = [line.split() for line in file if line.strip() and not line.startswith("[")] or [[]]
+    try:
+        columns = dict(zip(header, np.array(rows, float).T, strict=True))
+    except ValueError:
+        columns = {}
+    if "Gen" not in columns:
+        raise InputError(path, "is no table of samples, or is cut short", "Give the whole .p file of a run.")
+    return {{"LnL": "lnLike", "LnPr": "lnPrior"}.get(name, name): column for name, column in columns.items()}

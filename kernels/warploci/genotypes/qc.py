@@ -21,6 +21,7 @@ from warploci.genotypes.tally import Tally, ratio, tally
 
 logger = logging.getLogger(__name__)
 
+TOO_RARE = "maf below"
 _ROUNDING = 1e-12  # a rate that equals its limit passes
 _INBRED = 0.8
 
@@ -158,7 +159,7 @@ def _variant_table(
         "FILTER in the VCF": np.broadcast_to(genotypes.markers.get("flagged", False), rate.shape),
         "no calls": called == 0,
         f"missing_rate above {max_missing:g}": rate > max_missing + _ROUNDING,
-        f"maf below {min_maf:g}": maf < min_maf - _ROUNDING,
+        f"{TOO_RARE} {min_maf:g}": maf < min_maf - _ROUNDING,
         f"hwe_p below {min_hwe_p:g}": p_values < min_hwe_p,
     }
     return genotypes.markers.drop(columns="flagged", errors="ignore").assign(

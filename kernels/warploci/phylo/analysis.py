@@ -1,28 +1,45 @@
 """A whole Bayesian analysis: sample until the runs converge, then summarise."""
 
 import logging
-import math
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 from warploci.device.pipeline import Progress
-from warploci.device.select import Device, use
+from warploci.device.select import Device, card_properties, use, with_more_cards
 from warploci.formats.output import StrPath
+from warploci.phylo.checkpoint import Checkpoint, analysis_key
+from warploci.phylo.history import History
 from warploci.phylo.posterior import TreePosterior
-from warploci.phylo.priors import DEFAULT_BRANCH_PRIOR, parse_branch_prior
-from warploci.phylo.problem import Problem, read_problem
+from warploci.phylo.priors import DEFAULT_BRANCH_PRIOR, parse_priors
+from warploci.phylo.problem import Models, Problem, read_problem
 from warploci.phylo.sampler import Sampler, generation_seconds
-from warploci.phylo.state import Samples
 
 logger = logging.getLogger(__name__)
 
-MAX_GENERATIONS = 10_000_000
 FEWEST_GENERATIONS = 100
-_FIXED_SAMPLES = 2000  # of each run, where the number of generations is given
-# Otherwise every other sample is dropped whenever there are this many, and the interval doubles.
-_MOST_SAMPLES, _FIRST_INTERVAL = 8000, 5
-_CHECK_EVERY = 1000  # samples
+_FEWEST_TO_STOP = 5000
 _GPU_GENERATION_SECONDS = 1e-4  # launching and waiting, however small the data
-_SECONDS_AT_ONCE = 0.5  # a kernel cannot be interrupted
+_USUAL_CHAINS, _MOST_CHAINS = 4, 32
+_PATTERNS_A_PROCESSOR = 128  # so many take a GPU's multiprocessor no longer than one does
+_TAXA_WITHIN_A_LAUNCH = 1500  # the host proposes for so many, over all chains, in the time of a launch
+_OTHER_GB = 1.5  # what a job needs beside the messages
+
+
+@dataclass(frozen=True)
+class Options:
+    """`infer_tree` explains each."""
+
+    branch_prior: str = DEFAULT_BRANCH_PRIOR
+    priors: Mapping[str, str] = field(default_factory=dict)
+    generations: int | None = None
+    max_generations: int = 10_000_000
+    runs: int = 2
+    chains: int | None = None
+    seed: int = 1
+    checkpoint: StrPath | None = None
+    memory_gb: float = 8
+    gpus: int = 1
 
 
 def _describe(posterior: TreePosterior) -> str:
@@ -33,83 +50,105 @@ def _describe(posterior: TreePosterior) -> str:
     )
 
 
-def _sample(problem: Problem, sampler: Sampler, limit: int, stops_early: bool, threads: int) -> TreePosterior:
-    interval = _FIRST_INTERVAL if stops_early else -(-limit // _FIXED_SAMPLES)
-    if not stops_early:  # end on a sample, if that takes no more than twice as many
-        interval = next((n for n in range(interval, interval // 2, -1) if limit % n == 0), interval)
-    samples = sampler.new_samples(min(limit // interval, _MOST_SAMPLES) + 1)
-    stride = math.ceil(_SECONDS_AT_ONCE / (generation_seconds(problem, len(sampler.chains.trees)) + 1e-5))
-    progress = Progress("Sampling trees", limit)
-    with ThreadPoolExecutor(threads) as pool:
-        while True:
-            goal = min(limit, sampler.generation + _CHECK_EVERY * interval) if stops_early else limit
-            while steps := min(stride, goal - sampler.generation):
-                sampler.advance(sampler.generation + steps, samples, interval, pool)
-                if not stops_early:
-                    progress.advance(steps)
-            count = goal // interval + 1
-            posterior = TreePosterior(problem, Samples(*(array[:, :count] for array in samples)), interval)
-            if goal == limit or posterior.converged:
+def _chains_for(problem: Problem, runs: int, device: Device) -> int:
+    """More than usual where a GPU would sit idle."""
+    if device.card is None:
+        return _USUAL_CHAINS
+    fit = (
+        card_properties(device.card)["multiProcessorCount"]
+        * _PATTERNS_A_PROCESSOR
+        // (problem.pattern_count + 1)
+    )
+    return int(
+        max(_USUAL_CHAINS, min(fit // runs, _TAXA_WITHIN_A_LAUNCH // len(problem.taxa) // runs, _MOST_CHAINS))
+    )
+
+
+def _sample(
+    history: History, limit: int, stops_early: bool, checkpoint: Checkpoint, pool: Executor
+) -> TreePosterior:
+    sampler = history.sampler
+    progress = Progress("Sampling trees", limit - sampler.generation)
+    while True:
+        while steps := min(sampler.stride, min(limit, history.stage_end) - sampler.generation):
+            history.advance(sampler.generation + steps, pool)
+            if checkpoint.is_due:
+                checkpoint.save(history.saved())
+            if not stops_early:
+                progress.advance(steps)
+        if sampler.generation == limit or (stops_early and sampler.generation >= _FEWEST_TO_STOP):
+            posterior = history.posterior()
+            if sampler.generation == limit or posterior.converged:
+                checkpoint.save(history.saved())
                 return posterior
-            logger.info("Generation %d: %s", goal, _describe(posterior))
-            if count > _MOST_SAMPLES:
-                interval *= 2
-                for array in samples:
-                    array[:, : count // 2 + 1] = array[:, ::2]
+            logger.info("Generation %d: %s", sampler.generation, _describe(posterior))
+        history.begin_stage()
 
 
 def sample_posterior(
-    problem: Problem,
-    *,
-    branch_prior: str = DEFAULT_BRANCH_PRIOR,
-    generations: int | None = None,
-    max_generations: int = MAX_GENERATIONS,
-    runs: int = 2,
-    chains: int = 4,
-    seed: int = 1,
-    device: str | Device = "auto",
-    threads: int | None = None,
+    problem: Problem, options: Options, device: str | Device = "auto", threads: int | None = None
 ) -> TreePosterior:
     """`infer_tree` for data that is already in memory."""
-    limit = max_generations if generations is None else generations
-    if runs < 2 or chains < 1 or limit < FEWEST_GENERATIONS:
+    runs, is_open = options.runs, options.generations is None
+    limit = options.max_generations if options.generations is None else options.generations
+    if runs < 2 or (options.chains is not None and options.chains < 1) or limit < FEWEST_GENERATIONS:
         raise ValueError(f"an analysis needs at least 2 runs, 1 chain and {FEWEST_GENERATIONS} generations")
-    taxa = len(problem.patterns.taxa)
-    lengths = parse_branch_prior(branch_prior, 2 * taxa - 3)
-    expected = generations or min(limit, 2000 * taxa)
-    saved = generation_seconds(problem, runs * chains) - _GPU_GENERATION_SECONDS * (threads or runs)
-    with use(device, threads, cpu_seconds=expected * saved) as chosen:
+    priors, taxa = parse_priors(options.branch_prior, options.priors), len(problem.taxa)
+    checkpoint = Checkpoint(
+        options.checkpoint, analysis_key(problem, priors, runs, options.chains, options.seed)
+    )
+    if (saved := checkpoint.load()) and saved.counters["generation"] > limit:
+        logger.info("%s is past generation %d, so the analysis starts afresh", options.checkpoint, limit)
+        saved = None
+    gain = generation_seconds(problem, runs * (options.chains or _USUAL_CHAINS)) - _GPU_GENERATION_SECONDS * (
+        threads or runs
+    )
+    with (
+        use(device, threads, cpu_seconds=gain * (min(limit, 2000 * taxa) if is_open else limit)) as chosen,
+        with_more_cards(chosen, options.gpus) as devices,
+        ThreadPoolExecutor(chosen.threads) as pool,
+    ):
+        chains = saved.counters["chains"] if saved else options.chains or _chains_for(problem, runs, chosen)
         logger.info(
             "%d taxa, %d site patterns, %s: %d runs of %d chains on %s",
-            taxa,
-            len(problem.patterns.counts),
-            "SNPs" if problem.note else problem.model.text,
-            runs,
-            chains,
-            chosen.name,
+            taxa, problem.pattern_count, problem.description, runs, chains, chosen.name,
+        )  # fmt: skip
+        sampler = Sampler(
+            problem, priors, runs, chains, options.seed, devices, 1e9 * (options.memory_gb - _OTHER_GB)
         )
-        sampler = Sampler(problem, lengths, runs, chains, seed, chosen)
-        posterior = _sample(problem, sampler, limit, generations is None, chosen.threads)
+        history = History(problem, sampler, limit)
+        if saved:
+            history.restore(saved)
+            logger.info("Going on from generation %d", sampler.generation)
+        else:
+            sampler.start(pool)
+        posterior = _sample(history, limit, is_open, checkpoint, pool)
     if posterior.converged:
         logger.info("Converged in %d generations: %s", sampler.generation, _describe(posterior))
     else:
         logger.warning(
-            "The tree has not converged in %d generations: %s. Raise `%s` before relying on it.",
-            limit, _describe(posterior), "max_generations" if generations is None else "generations",
+            "The tree has not converged in %d generations: %s. Raise `%s` before relying on it%s.",
+            limit, _describe(posterior), "max_generations" if is_open else "generations",
+            "; the runs then go on from here" if options.checkpoint else "",
         )  # fmt: skip
     return posterior
 
 
 def infer_tree(
     alignment_path: StrPath,
-    model: str | None = None,
+    model: Models = None,
     *,
+    partitions: StrPath | None = None,
     branch_prior: str = DEFAULT_BRANCH_PRIOR,
+    priors: Mapping[str, str] | None = None,
     generations: int | None = None,
-    max_generations: int = MAX_GENERATIONS,
-    runs: int = 2,
-    chains: int = 4,
-    seed: int = 1,
+    max_generations: int = Options.max_generations,
+    runs: int = Options.runs,
+    chains: int | None = None,
+    seed: int = Options.seed,
+    checkpoint: StrPath | None = None,
+    memory_gb: float = Options.memory_gb,
+    gpus: int = 1,
     device: str | Device = "auto",
     threads: int | None = None,
 ) -> TreePosterior:
@@ -120,15 +159,25 @@ def infer_tree(
     alignment_path
         DNA, RNA or protein in FASTA, PHYLIP or NEXUS, plain or gzipped.
     model
-        As in IQ-TREE. Values in braces are fixed and the others sampled. GTR+G4 or LG+G4 by default.
-    branch_prior
-        "gamma_dirichlet(SHAPE, RATE)" for the tree's length, or "exponential(RATE)" for each branch.
+        As in IQ-TREE, for all partitions or for each by name. Values in braces are fixed and the others
+        sampled. By default that in the file of partitions, or else GTR+G4 or LG+G4.
+    partitions
+        A file of NEXUS charsets, or in RAxML's format. Each partition has its own parameters and rate.
+    branch_prior, priors
+        Such as "exponential(10)" for each branch, and {"alpha": "uniform(0.1, 50)"}.
     generations, max_generations
         Run exactly `generations` or, without it, until converged but no longer than `max_generations`.
     runs, chains
-        Independent runs, and the chains in each: one cold and the others heated.
+        Independent runs, and the chains in each: one cold and the others heated. By default 4, or as many as
+        keep a GPU busy.
     seed
         The same seed gives the same samples on one kind of device, with any number of threads.
+    checkpoint
+        A file to save the state in, and to go on from if it is of the same analysis.
+    memory_gb
+        A large analysis on the CPU saves memory, at some cost in time, to stay within this.
+    gpus
+        The most cards to share the site patterns among.
     device, threads
         "auto", "cpu" or "gpu", and the CPU threads (all by default).
 
@@ -136,14 +185,16 @@ def infer_tree(
     -------
     The samples, with `.splits`, `.parameters`, `.consensus()` and `.converged`.
     """
-    return sample_posterior(
-        read_problem(alignment_path, model),
-        branch_prior=branch_prior,
-        generations=generations,
-        max_generations=max_generations,
-        runs=runs,
-        chains=chains,
-        seed=seed,
-        device=device,
-        threads=threads,
+    options = Options(
+        branch_prior,
+        priors or {},
+        generations,
+        max_generations,
+        runs,
+        chains,
+        seed,
+        checkpoint,
+        memory_gb,
+        gpus,
     )
+    return sample_posterior(read_problem(alignment_path, model, partitions), options, device, threads)

@@ -6,36 +6,42 @@ It outdates one message at most, where a jump to a random branch would outdate a
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from warploci.device.jit import kernel, subroutine
 from warploci.phylo import layout, moves, spectrum, state
-from warploci.phylo.draws import pick, uniform, uniform_at
+from warploci.phylo.atlas import Atlas
+from warploci.phylo.draws import uniform, uniform_at
+from warploci.phylo.jumps import jump, move_all_branches
 from warploci.phylo.layout import Work
-from warploci.phylo.likelihood import total_log_likelihood
+from warploci.phylo.likelihood import partition_log_likelihood
+from warploci.phylo.parameter_moves import move_parameters, parameter_prior
+from warploci.phylo.priors import LengthPrior
 from warploci.phylo.pruning import Buffers, follow_plans
-from warploci.phylo.state import Chains, Samples, Target
+from warploci.phylo.state import Chains, Samples, Scratch, Target
 from warploci.phylo.tree import (
-    ENTRY,
-    LONGEST,
-    NODE,
-    SHORTEST,
-    SPARE,
     across,
-    descend,
     extend_plan,
+    list_in_preorder,
+    outdate,
     outdate_all,
     slot_of,
     taxon_count,
 )
+from warploci.phylo.tuning import swap_chains, tune_step
 
-_BEST_ACCEPTANCE = 0.35
-_SMALLEST_STEP, _LARGEST_STEP = 1e-4, 10.0
-_STEP_WITH_REGRAFT = 0.4
-_SMALLEST_SHARE = 1e-6
+_STEP_WITH_REGRAFT = 0.1
+
+
+class Span(NamedTuple):
+    """The generations that some turns start from and end at, and how many lie between samples."""
+
+    start: int
+    stop: int
+    interval: int
 
 
 @subroutine
@@ -46,196 +52,244 @@ def _copy(source: NDArray, target: NDArray) -> None:
 
 
 @kernel(_nrt=False)
-def log_prior(target: Target, lengths: NDArray, parameters: NDArray) -> float:
-    """Topologies, rates, frequencies and the invariant share are uniform; alpha is Exponential(1)."""
-    total, is_allowed = 0.0, True
+def log_length_prior(prior: LengthPrior, lengths: NDArray) -> float:
+    total, is_allowed, taxa = 0.0, True, (len(lengths) + 3) // 2
     for length in lengths:
         total += length
-        is_allowed &= (length >= SHORTEST) & (length <= LONGEST)
+        is_allowed &= (length >= prior.shortest) & (length <= prior.longest)
     if not is_allowed:
         return -math.inf
-    of_lengths = (target.length_shape - len(lengths)) * math.log(total) - target.length_rate * total
-    return target.log_prior_constant + of_lengths - parameters[spectrum.ALPHA]
+    weights = taxa * prior.tip_weight + (taxa - 3) * prior.inner_weight
+    density = (prior.shape - weights) * math.log(total) - prior.rate * total
+    for branch in range(len(lengths) * (prior.tip_weight != 1 or prior.inner_weight != 1)):
+        density += ((prior.tip_weight if branch < taxa else prior.inner_weight) - 1) * math.log(
+            lengths[branch]
+        )
+    return density
 
 
 @subroutine
 def _move_kind(target: Target, generation: int) -> int:
     """All chains make the same kind of move at once, so that on a GPU they take about equally long."""
-    return target.deck[int(uniform_at(target.deck_start + np.uint64(generation)) * len(target.deck))]
+    drawn, kind = uniform_at(target.deck_start + np.uint64(generation)), 0
+    for bound in target.deck:
+        kind += bound < drawn
+    return kind
 
 
 @subroutine
-def _move_parameter(target: Target, chain: Any, parameters: NDArray, kind: int, step: float) -> float:
-    if kind == state.SHAPE:
-        change = moves.log_multiplier(chain, step)
-        parameters[spectrum.ALPHA] *= math.exp(change)
-        is_allowed = spectrum.SMALLEST_ALPHA <= parameters[spectrum.ALPHA] <= spectrum.LARGEST_ALPHA
-        return change if is_allowed else -math.inf
-    start, stop = spectrum.FREQUENCIES, len(parameters)
-    if kind == state.INVARIANT_SHARE:
-        start, stop = spectrum.INVARIANT, spectrum.VARIABLE + 1
-    elif kind == state.RATE:
-        start, stop = spectrum.RATES, spectrum.RATES + target.rate_count
-    log_ratio = moves.scale_share(chain, parameters[start:stop], step)
-    for index in range(start, stop):
-        log_ratio = log_ratio if parameters[index] >= _SMALLEST_SHARE else -math.inf
-    return log_ratio
+def _move_tree(
+    chain: Any,
+    tree: NDArray,
+    lengths: NDArray,
+    scratch: Scratch,
+    atlas: Atlas,
+    run: int,
+    kind: int,
+    step: float,
+    power: float,
+) -> float:
+    node, stem, route = chain.node, tree[chain.slot, chain.node], scratch.routes[run]
+    if kind == state.BRANCH:
+        return moves.scale_branch(chain, tree, lengths, stem, step)
+    if kind == state.SHIFT:
+        return moves.shift_branch(chain, tree, lengths, stem, step)
+    if kind == state.SLIDE:
+        return moves.slide_node(chain, tree, lengths, stem, step)
+    if kind == state.GUIDED_SPR:
+        return moves.guided_regraft(
+            chain, tree, lengths, stem, route, scratch.state_sets[run], scratch.costs[run]
+        )
+    if kind == state.JUMP:
+        return jump(chain, tree, lengths, atlas, run, route, scratch.places[run])
+    if kind == state.ALL_BRANCHES:
+        return move_all_branches(chain, tree, lengths, atlas, run, route, scratch.places[run], step, power)
+    if kind == state.TREE_LENGTH:
+        return moves.scale_tree(chain, tree, lengths, step)
+    log_ratio = moves.extend_and_regraft(chain, tree, lengths, node, stem, kind != state.NNI)
+    if kind == state.TBR and across(tree, node, stem) >= taxon_count(tree):
+        log_ratio += moves.extend_and_regraft(chain, tree, lengths, across(tree, node, stem), stem, True)
+    return log_ratio + moves.scale_branch(chain, tree, lengths, stem, _STEP_WITH_REGRAFT)
 
 
 @subroutine
-def _update_spectrum(process: spectrum.Process, parameters: NDArray, values: NDArray, kind: int) -> None:
-    if kind >= state.RATE:
-        spectrum.set_eigenvectors(process, parameters, values)
-    if kind >= state.SHAPE:
-        spectrum.set_rates(process, parameters, values)
-
-
-@subroutine
-def _propose(target: Target, chains: Chains, work: Work, run: int, rung: Any, kind: int) -> None:
-    number, step, route = rung.chain, rung.steps[kind], chains.routes[run]
-    chain, tree, parameters = chains.records[number], chains.trees[number], chains.parameters[number]
-    lengths, plan = work.lengths[number], work.plans[number]
+def _propose(
+    target: Target, chains: Chains, scratch: Scratch, atlas: Atlas, work: Work, run: int, rung: int, kind: int
+) -> None:
+    number, tunings, route = (
+        chains.ladders[run, rung].chain,
+        chains.tunings[run, rung, kind],
+        scratch.routes[run],
+    )
+    chain, tree, lengths, plan = (
+        chains.records[number],
+        chains.trees[number],
+        work.lengths[number],
+        work.plans[number],
+    )
 
     stem = tree[chain.slot, chain.node]
     if across(tree, chain.node, stem) >= taxon_count(tree):
         chain.node = across(tree, chain.node, stem)
-    node, chain.slot = chain.node, (slot_of(tree, chain.node, stem) + 1) % 3
-    stem = tree[chain.slot, node]
-    # The message that follows the root to the cursor holds whether or not the proposal is accepted.
+    chain.slot = (slot_of(tree, chain.node, stem) + 1) % 3
     plan[0, layout.TABLE_COUNT] = plan[0, layout.STEP_COUNT] = 0
-    extend_plan(tree, node, route, plan, 0)
-    _copy(tree, chains.saved_trees[number])
-    _copy(lengths, chains.saved_lengths[number])
-    _copy(parameters, chains.saved_parameters[number])
+    extend_plan(tree, chain.node, route, plan, 0)
+    chain.kept_steps = plan[0, layout.STEP_COUNT]
+    _copy(tree, scratch.trees[number])
+    _copy(lengths, scratch.lengths[number])
 
-    if kind == state.BRANCH:
-        log_ratio = moves.scale_branch(chain, tree, lengths, stem, step)
-    elif kind == state.SLIDE:
-        log_ratio = moves.slide_node(chain, tree, lengths, stem, step)
-    elif kind == state.GUIDED_SPR:
-        log_ratio = moves.guided_regraft(
-            chain, tree, lengths, stem, route, chains.state_sets[run], chains.costs[run]
+    if kind < state.SHAPE:
+        power = chains.ladders[run, rung].power
+        chain.log_hastings = _move_tree(
+            chain, tree, lengths, scratch, atlas, run, kind, tunings[0].step, power
         )
-    elif kind == state.TREE_LENGTH:
-        log_ratio = moves.scale_tree(chain, tree, lengths, step)
-    elif kind >= state.SHAPE:
-        log_ratio = _move_parameter(target, chain, parameters, kind, step)
-        outdate_all(tree)
+        chain.proposed_length_prior = log_length_prior(target.lengths, lengths)
+        plan[0, layout.WANTS_ROOT] = chain.log_hastings + chain.proposed_length_prior > -math.inf
     else:
-        log_ratio = moves.extend_and_regraft(chain, tree, lengths, node, stem, kind != state.NNI)
-        if kind == state.TBR and across(tree, node, stem) >= taxon_count(tree):
-            log_ratio += moves.extend_and_regraft(chain, tree, lengths, across(tree, node, stem), stem, True)
-        log_ratio += moves.scale_branch(chain, tree, lengths, stem, _STEP_WITH_REGRAFT)
-
-    chain.log_hastings, chain.proposed_log_prior = log_ratio, log_prior(target, lengths, parameters)
-    plan[0, layout.WANTS_ROOT] = chain.log_hastings + chain.proposed_log_prior > -math.inf
+        parameters, spectra = chains.parameters[number], work.spectra[number]
+        _copy(parameters, scratch.parameters[number])
+        _copy(spectra, scratch.spectra[number])
+        move_parameters(chain, target, kind, tunings, parameters, chains.parts[number])
+        for partition in range(len(parameters)):
+            if chains.parts[number, partition].log_ratio > -math.inf:
+                spectrum.set_spectrum(
+                    target.process, partition, parameters[partition], spectra[partition], kind >= state.RATE
+                )
+        outdate_all(tree)
+        plan[0, layout.WANTS_ROOT] = True
     if plan[0, layout.WANTS_ROOT]:
-        _update_spectrum(target.process, parameters, work.spectra[number], kind)
-        extend_plan(tree, node, route, plan, 1)
+        extend_plan(tree, chain.node, route, plan, 1)
 
 
 @subroutine
-def _settle(target: Target, chains: Chains, work: Work, rung: Any, kind: int) -> None:
-    number, is_accepted = rung.chain, False
-    chain = chains.records[number]
-    if work.plans[number, 0, layout.WANTS_ROOT]:
-        log_likelihood = total_log_likelihood(work.sums[number], target.conditioned_sites)
-        gain = (
-            rung.power * (log_likelihood - chain.log_likelihood) + chain.proposed_log_prior - chain.log_prior
-        )
-        is_accepted = math.log(uniform(chain)) < gain + chain.log_hastings
-        if is_accepted:
-            chain.log_likelihood, chain.log_prior = log_likelihood, chain.proposed_log_prior
-    if not is_accepted:
-        _copy(chains.saved_trees[number], chains.trees[number])
-        _copy(chains.saved_lengths[number], work.lengths[number])
-        _copy(chains.saved_parameters[number], chains.parameters[number])
-        _update_spectrum(target.process, chains.parameters[number], work.spectra[number], kind)
-    rung.tries[kind] += 1
-    rung.accepted[kind] += is_accepted
-    # The tuning dies away, which keeps the limit right (Roberts and Rosenthal, J Appl Probab 44:458, 2007).
-    step = rung.steps[kind] * math.exp((is_accepted - _BEST_ACCEPTANCE) * rung.tries[kind] ** -0.6)
-    rung.steps[kind] = min(max(step, _SMALLEST_STEP), _LARGEST_STEP)
+def _forget_overwritten(tree: NDArray, plan: NDArray, first_step: int) -> None:
+    for step in range(first_step, plan[0, layout.STEP_COUNT]):
+        outdate(tree, taxon_count(tree) + plan[layout.FIRST_STEP + step, layout.TARGET] // 2)
 
 
 @subroutine
-def _swap(records: NDArray, ladder: NDArray) -> None:
-    """Let two chains on neighbouring rungs change places."""
-    cold = records[ladder[0].chain]
-    place = pick(cold, len(ladder) - 1)
-    lower, upper = ladder[place], ladder[place + 1]
-    gain = (lower.power - upper.power) * (
-        records[upper.chain].log_likelihood - records[lower.chain].log_likelihood
+def _settle_parameters(
+    chain: Any, number: int, power: float, tunings: NDArray, chains: Chains, scratch: Scratch, work: Work
+) -> bool:
+    """Returns whether all partitions took their new values."""
+    parts, is_whole = chains.parts[number], True
+    for first in range(len(parts)):
+        partner, gain = parts[first].partner, 0.0
+        members = range(first, partner + 1, max(partner - first, 1))
+        for partition in members:
+            part = parts[partition]
+            gain += power * (part.proposed - part.log_likelihood) + part.log_ratio
+        is_accepted = math.log(uniform(chain)) < gain
+        for partition in members:
+            tune_step(tunings[partition], is_accepted)
+            if not is_accepted:
+                parts[partition].proposed, is_whole = parts[partition].log_likelihood, False
+                work.flips[number, partition] ^= 1
+                _copy(scratch.parameters[number, partition], chains.parameters[number, partition])
+                _copy(scratch.spectra[number, partition], work.spectra[number, partition])
+    return is_whole
+
+
+@subroutine
+def _settle(
+    target: Target, chains: Chains, scratch: Scratch, work: Work, run: int, rung: int, kind: int
+) -> None:
+    number, power, tunings = (
+        chains.ladders[run, rung].chain,
+        chains.ladders[run, rung].power,
+        chains.tunings[run, rung, kind],
     )
-    if math.log(uniform(cold)) < gain:
-        lower.chain, upper.chain = upper.chain, lower.chain
+    chain, parts, plan, gain = chains.records[number], chains.parts[number], work.plans[number], 0.0
+    for partition in range(len(parts) * plan[0, layout.WANTS_ROOT]):
+        parts[partition].proposed = partition_log_likelihood(target.process, work, number, partition)
+        gain += power * (parts[partition].proposed - parts[partition].log_likelihood)
+    if kind >= state.SHAPE:
+        is_accepted, is_whole = True, _settle_parameters(chain, number, power, tunings, chains, scratch, work)
+    else:
+        gain += chain.proposed_length_prior - chain.length_prior + chain.log_hastings
+        is_accepted = is_whole = math.log(uniform(chain)) < gain
+        tune_step(tunings[0], is_accepted)
+        if is_accepted:
+            chain.length_prior = chain.proposed_length_prior
+        else:
+            _copy(scratch.trees[number], chains.trees[number])
+            _copy(scratch.lengths[number], work.lengths[number])
+    if is_accepted:
+        chain.log_likelihood = 0.0
+        for partition in range(len(parts)):
+            parts[partition].log_likelihood = parts[partition].proposed
+            chain.log_likelihood += parts[partition].proposed
+    if not is_whole and not target.has_spare_messages:
+        _forget_overwritten(chains.trees[number], plan, chain.kept_steps)
 
 
 @subroutine
-def _record(chains: Chains, work: Work, samples: Samples, run: int, sample: int) -> None:
-    number, route = chains.ladders[run, 0].chain, chains.routes[run]
-    tree, values = chains.trees[number], samples.values[run, sample]
-    count = descend(tree, across(tree, 0, 0), route, False)
-    for node in range(tree.shape[1]):
-        route[SPARE, node] = 1
-    for visit in range(count - 1, -1, -1):
-        node, entry = route[NODE, visit], route[ENTRY, visit]
-        route[SPARE, across(tree, node, entry)] += route[SPARE, node]
-        samples.nodes[run, sample, visit], samples.sizes[run, sample, visit] = node, route[SPARE, node]
-        samples.lengths[run, sample, visit] = work.lengths[number, entry]
-    values[state.LOG_LIKELIHOOD] = chains.records[number].log_likelihood
-    values[state.LOG_PRIOR] = chains.records[number].log_prior
-    _copy(chains.parameters[number], values[state.PARAMETERS :])
+def _record(
+    target: Target, chains: Chains, route: NDArray, work: Work, samples: Samples, run: int, sample: int
+) -> None:
+    number = chains.ladders[run, 0].chain
+    tree, chain, parameters = chains.trees[number], chains.records[number], chains.parameters[number]
+    list_in_preorder(
+        tree,
+        work.lengths[number],
+        route,
+        samples.nodes[run, sample],
+        samples.sizes[run, sample],
+        samples.lengths[run, sample],
+    )
+    log_prior = target.log_prior_constant + chain.length_prior
+    for partition in range(len(parameters)):
+        log_prior += parameter_prior(target.densities[partition], parameters[partition])
+        for index, value in enumerate(parameters[partition]):
+            samples.parameters[run, sample, partition, index] = value
+    samples.logs[run, sample, 0], samples.logs[run, sample, 1] = chain.log_likelihood, log_prior
 
 
 @kernel(_nrt=False)
 def turn(
     target: Target,
     chains: Chains,
+    scratch: Scratch,
+    atlas: Atlas,
     work: Work,
     samples: Samples,
+    span: Span,
     runs: tuple[int, int],
-    span: tuple[int, int, int],
     generation: int,
 ) -> None:
-    """The host's work between two evaluations: finish `generation` and propose the next.
-
-    `span` is the generation that these turns start from, the one that they end at, and the sampling interval.
-    """
-    start, stop, interval = span
+    """The host's work between two evaluations: finish `generation` and propose the next."""
+    rungs, last, coming = (
+        chains.ladders.shape[1],
+        _move_kind(target, generation),
+        _move_kind(target, generation + 1),
+    )
     for run in range(runs[0], runs[1]):
-        ladder = chains.ladders[run]
-        if generation > start:
-            for place in range(len(ladder)):
-                _settle(target, chains, work, ladder[place], _move_kind(target, generation))
-            if len(ladder) > 1:
-                _swap(chains.records, ladder)
-        if generation % interval == 0:
-            _record(chains, work, samples, run, generation // interval)
-        if generation < stop:
-            for place in range(len(ladder)):
-                _propose(target, chains, work, run, ladder[place], _move_kind(target, generation + 1))
+        if generation > span.start:
+            for rung in range(rungs):
+                _settle(target, chains, scratch, work, run, rung, last)
+            swap_chains(chains.records, chains.ladders[run], generation, target.swap_rate)
+        if generation % span.interval == 0:
+            _record(target, chains, scratch.routes[run], work, samples, run, generation // span.interval)
+        if generation < span.stop:
+            for rung in range(rungs):
+                _propose(target, chains, scratch, atlas, work, run, rung, coming)
 
 
 @kernel(_nrt=False)
 def run_on_one_core(
     target: Target,
     chains: Chains,
+    scratch: Scratch,
+    atlas: Atlas,
     work: Work,
     samples: Samples,
+    span: Span,
     buffers: Buffers,
     run: int,
-    span: tuple[int, int, int],
 ) -> None:
     """Take one run through `span` without returning to Python."""
     rungs = chains.ladders.shape[1]
-    for generation in range(span[0], span[1] + 1):
-        turn(target, chains, work, samples, (run, run + 1), span, generation)
-        if generation < span[1]:
-            follow_plans(
-                buffers,
-                work,
-                (run * rungs, (run + 1) * rungs),
-                (0, work.sums.shape[1]),
-                True,
-            )
+    for generation in range(span.start, span.stop + 1):
+        turn(target, chains, scratch, atlas, work, samples, span, (run, run + 1), generation)
+        if generation < span.stop:
+            follow_plans(buffers, work, (run * rungs, (run + 1) * rungs), (0, work.sums.shape[1]), True)

@@ -1,5 +1,6 @@
 """Random numbers whose whole state is one word of a chain's record, so threads cannot affect them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -29,3 +30,15 @@ def uniform(chain: Any) -> float:
 def pick(chain: Any, choices: int) -> int:
     """A whole number from 0 to `choices` - 1."""
     return int(uniform(chain) * choices)
+
+
+@subroutine
+def stride(chain: Any, step: float) -> float:
+    """About `step` either way. A short one wastes a likelihood (Yang and Rodriguez, PNAS 110:19307)."""
+    drawn = uniform(chain) - 0.5
+    return step * (math.copysign(0.5, drawn) + 2 * drawn)
+
+
+@subroutine
+def normal(chain: Any) -> float:
+    return math.sqrt(-2 * math.log(uniform(chain))) * math.cos(2 * math.pi * uniform(chain))

@@ -1,11 +1,12 @@
-"""Engines hold the messages of many chains on one device, and carry out the chains' plans."""
+"""Engines hold the messages of many chains, and carry out the chains' plans."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from warploci.device.cuda import CudaKernel, blocks_for
 from warploci.device.lookup import TABLE_PADDING
@@ -14,7 +15,7 @@ from warploci.device.simd import aligned_zeros
 from warploci.errors import DeviceError
 from warploci.phylo import cells, layout
 from warploci.phylo.layout import Work
-from warploci.phylo.patterns import Patterns
+from warploci.phylo.problem import Problem
 from warploci.phylo.pruning import GROUP, TILE, Buffers, follow_plans
 
 _WARP = 32
@@ -31,46 +32,79 @@ _CELLS = [
 FILL_TABLES = CudaKernel(__file__, "pruning.cu", "fill_tables", _CELLS, list(_VARIANTS.values()))
 FOLLOW_PLANS = CudaKernel(__file__, "pruning.cu", "follow_plans", _CELLS, list(_VARIANTS.values()))
 
+Chains = tuple[int, int]  # the first and the stop
+Spread = Callable[..., Any]  # `map`, or that of a thread pool
 
-def message_seconds(patterns: Patterns, categories: int) -> float:
+
+class Room(NamedTuple):
+    """How many chains have messages at a time, and whether each has a spare copy to undo a proposal with."""
+
+    chains: int
+    copies: int
+
+
+def message_seconds(problem: Problem) -> float:
     """Roughly how long one core takes over one message."""
-    states = patterns.alphabet.states
-    return len(patterns.counts) * categories * states * (states + 20) * 1e-11
+    states = problem.alphabet.states
+    return problem.pattern_count * problem.categories * states * (states + 20) * 1e-11
 
 
 class Engine:
-    """What both devices share: the shapes, and one block of memory with all that a launch must be told.
+    """What both devices share: the shapes, and one block of memory with all that a launch must be told."""
 
-    `copies` is 2 where a proposal must be undone, and 1 for a single likelihood.
-    """
-
-    def __init__(self, patterns: Patterns, categories: int, chains: int, copies: int, device: Device) -> None:
-        tile, group = (_WARP, _WARP) if device.is_gpu else (TILE, GROUP)
-        self.device, self.states, self.taxa = device, patterns.alphabet.states, len(patterns.taxa)
-        self.codes, self.weights = patterns.padded(tile)
-        code_count, branches, columns = len(patterns.alphabet.allows), 2 * self.taxa - 3, self.codes.shape[1]
-        self.table_shape = (chains, 2 * branches, categories, self.states, code_count)
-        self.message_shape = (
-            chains, copies * (self.taxa - 2), columns // tile, categories, self.states + 1, tile,
-        )  # fmt: skip
-        needed = 4 * (math.prod(self.table_shape) + math.prod(self.message_shape))
-        if needed > device.free_bytes():
-            raise DeviceError(
-                f"{chains} chain(s) on {self.taxa} taxa and {columns} patterns need {needed / 1e9:.1f} GB, "
-                f"but the {device.name} has {device.free_bytes() / 1e9:.1f} GB free. "
-                "Use fewer chains, runs or sites, or a machine with more memory."
-            )
+    def __init__(
+        self, problem: Problem, runs: int, rungs: int, devices: Sequence[Device], budget: float
+    ) -> None:
+        """It keeps to `budget` bytes of the host's memory if it can."""
+        self.device, self.states, self.taxa = devices[0], problem.alphabet.states, len(problem.taxa)
+        tile, group = (_WARP, _WARP) if self.device.is_gpu else (TILE, GROUP)
+        padded = [part.patterns.padded(tile) for part in problem.partitions]
+        self.codes, self.weights = (np.concatenate(arrays, axis=1) for arrays in zip(*padded, strict=True))
+        # A group's partition, and its first and stop column.
+        bounds = pairwise(np.cumsum([0, *(codes.shape[1] for codes, _ in padded)]).tolist())
+        self.groups = np.array(
+            [
+                (n, at, min(at + group, stop))
+                for n, (first, stop) in enumerate(bounds)
+                for at in range(first, stop, group)
+            ]
+        )
+        chains, partitions, code_count = runs * rungs, len(padded), len(problem.alphabet.allows)
+        self.table_shape = (partitions, 2 * (2 * self.taxa - 3), problem.categories, self.states, code_count)
+        self.tile_shape = (problem.categories, self.states + 1, tile)
+        self.room = self._fit(runs, rungs, devices, budget)
         self._parts: list[tuple[tuple[int, ...], Any]] = [
-            ((chains, layout.VECTORS + 2 * self.states, code_count), np.float64),
-            ((chains, branches), np.float64),
+            ((chains, partitions, layout.VECTORS + 2 * self.states, code_count), np.float64),
+            ((chains, 2 * self.taxa - 3), np.float64),
+            ((chains, partitions), np.int32),
             ((chains, layout.FIRST_STEP + 2 * self.taxa, layout.PLAN_COLUMNS), np.int32),
         ]
         size = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self._parts)
-        self._orders = device.host_buffer(size, np.uint8) if device.is_gpu else aligned_zeros(size, np.uint8)
+        self._orders = (
+            self.device.host_buffer(size, np.uint8) if self.device.is_gpu else aligned_zeros(size, np.uint8)
+        )
         self._orders[:] = 0
-        spectra, lengths, plans = self._views(self._orders)
-        sums = device.host_buffer((chains, blocks_for(columns, group), 2), np.float64)
-        self.work = Work(plans, lengths, spectra, sums)
+        spectra, lengths, flips, plans = self._views(self._orders)
+        starts = np.searchsorted(self.groups[:, 0], np.arange(partitions + 1))
+        self.work = Work(plans, flips, lengths, spectra, np.zeros((chains, len(self.groups), 2)), starts)
+
+    def _fit(self, runs: int, rungs: int, devices: Sequence[Device], budget: float) -> Room:
+        """The quickest that fits. Runs take turns at little cost on a CPU, but would leave a GPU idle."""
+        chains, columns = runs * rungs, self.codes.shape[1]
+        messages = (self.taxa - 2) * columns * math.prod(self.tile_shape[:2]) / len(devices)
+        free = min(device.free_bytes() for device in devices)
+        middle = Room(chains, 1) if self.device.is_gpu else Room(rungs, 2)
+        for room in (Room(chains, 2), middle, Room(rungs, 1)) if chains > 1 or budget else (Room(1, 1),):
+            needed = 4 * room.chains * (math.prod(self.table_shape) + room.copies * messages)
+            if needed <= min(0.9 * free, math.inf if self.device.is_gpu else budget):
+                return room
+        if needed > free:
+            raise DeviceError(
+                f"{rungs} chain(s) on {self.taxa} taxa and {columns} patterns need {needed / 1e9:.1f} GB, "
+                f"but the {self.device.name} has {free / 1e9:.1f} GB free. "
+                "Use fewer chains or sites, or a machine with more memory."
+            )
+        return room
 
     def _views(self, block: Any) -> Iterator[Any]:
         for shape, dtype in self._parts:
@@ -78,61 +112,124 @@ class Engine:
             yield block[:size].view(dtype).reshape(shape)
             block = block[size:]
 
-    def evaluate(self, spread: Callable[..., Any] = map) -> None:
-        """Follow every chain's plan and fill `work.sums`. `spread` may be the `map` of a thread pool."""
+    def _message_shape(self, columns: int) -> tuple[int, ...]:
+        return (
+            self.room.chains,
+            self.room.copies * (self.taxa - 2),
+            columns // self.tile_shape[-1],
+            *self.tile_shape,
+        )
+
+    def _shares(self, count: int) -> list[tuple[int, int]]:
+        """Ranges of groups with about equally many columns."""
+        cuts = np.searchsorted(self.groups[:, 1], np.arange(count + 1) * self.codes.shape[1] / count)
+        return list(pairwise(np.unique(cuts).tolist()))
+
+    def evaluate(self, chains: Chains, spread: Spread = map) -> None:
+        """Follow the plans of as many chains as there is room for, and fill their `work.sums`."""
         raise NotImplementedError
 
 
 class CpuEngine(Engine):
-    def __init__(self, patterns: Patterns, categories: int, chains: int, copies: int, device: Device) -> None:
-        super().__init__(patterns, categories, chains, copies, device)
-        groups = self.work.sums.shape[1]
-        tables = aligned_zeros(math.prod(self.table_shape) + TABLE_PADDING, np.float32)
+    def __init__(
+        self, problem: Problem, runs: int, rungs: int, devices: Sequence[Device], budget: float
+    ) -> None:
+        super().__init__(problem, runs, rungs, devices, budget)
+        tables = aligned_zeros(self.room.chains * math.prod(self.table_shape) + TABLE_PADDING, np.float32)
         self.buffers = Buffers(
             (0,) * self.states,
             self.codes,
             self.weights,
-            tables[:-TABLE_PADDING].reshape(self.table_shape),
-            aligned_zeros(self.message_shape, np.float32),
-            aligned_zeros((chains, groups, max(self.states * TILE, 64)), np.float32),
+            self.groups,
+            tables[:-TABLE_PADDING].reshape(-1, *self.table_shape),
+            aligned_zeros(self._message_shape(self.codes.shape[1]), np.float32),
+            aligned_zeros((self.room.chains, len(self.groups), max(self.states * TILE, 64)), np.float32),
         )
-        shares = min(device.threads, groups)
-        self._shares = list(pairwise(groups * share // shares for share in range(shares + 1)))
+        # Threads take whole chains first, as each can then fill its own tables.
+        self._by_chain = math.gcd(self.device.threads, self.room.chains)
+        self._by_group = self._shares(self.device.threads // self._by_chain)
 
-    def evaluate(self, spread: Callable[..., Any] = map) -> None:
-        chains = (0, len(self.work.plans))
-        follow_plans(self.buffers, self.work, chains, (0, 0), True)
-        list(
-            spread(lambda groups: follow_plans(self.buffers, self.work, chains, groups, False), self._shares)
-        )
+    def evaluate(self, chains: Chains, spread: Spread = map) -> None:
+        is_split, size = len(self._by_group) > 1, self.room.chains // self._by_chain
+        if is_split:
+            follow_plans(self.buffers, self.work, chains, (0, 0), True)
+        tasks = [
+            ((first, first + size), groups) for first in range(*chains, size) for groups in self._by_group
+        ]
+        list(spread(lambda task: follow_plans(self.buffers, self.work, *task, not is_split), tasks))
+
+
+class _Card(NamedTuple):
+    """One card's share of the patterns."""
+
+    groups: slice
+    orders: Any
+    table_launch: tuple[Any, ...]
+    plan_launch: tuple[Any, ...]
+    sums: Any
+    host_sums: NDArray
 
 
 class GpuEngine(Engine):
-    def __init__(self, patterns: Patterns, categories: int, chains: int, copies: int, device: Device) -> None:
-        super().__init__(patterns, categories, chains, copies, device)
-        xp, rows = device.xp, self.work.plans.shape[1]
-        self._received = xp.empty(len(self._orders), np.uint8)
-        self._sums = xp.zeros(self.work.sums.shape, np.float64)
-        spectra, lengths, plans = self._views(self._received)
-        tables, messages = xp.empty(self.table_shape, np.float32), xp.empty(self.message_shape, np.float32)
-        entries = math.prod(self.table_shape[-2:])
-        self._variant, self._shared_bytes = _VARIANTS[self.states], 4 * categories * entries
-        self._table_launch: tuple[Any, ...] = (
-            (min(_TABLE_BLOCKS, 2 * self.taxa - 3), categories, chains), entries,
-            plans, lengths, spectra, tables, rows, 2 * self.taxa - 3,
-        )  # fmt: skip
-        self._plan_launch: tuple[Any, ...] = (
-            (self.message_shape[2], chains), (_WARP, categories),
-            plans, spectra, device.upload(self.codes), device.upload(self.weights), tables, messages,
-            self._sums, rows, self.taxa, self.message_shape[1],
-        )  # fmt: skip
+    def __init__(
+        self, problem: Problem, runs: int, rungs: int, devices: Sequence[Device], budget: float
+    ) -> None:
+        super().__init__(problem, runs, rungs, devices, budget)
+        self._variant, self._shared_bytes = _VARIANTS[self.states], 4 * math.prod(self.table_shape[2:])
+        self._cards = []
+        for device, groups in zip(devices, self._shares(len(devices)), strict=False):
+            with device.xp.cuda.Device(device.card):
+                self._cards.append(self._set_up(device, slice(*groups)))
 
-    def evaluate(self, spread: Callable[..., Any] = map) -> None:
-        self._received.set(self._orders)
-        FILL_TABLES.launch(*self._table_launch, **self._variant)
-        FOLLOW_PLANS.launch(*self._plan_launch, shared_bytes=self._shared_bytes, **self._variant)
-        self._sums.get(out=self.work.sums)
+    def _set_up(self, device: Device, groups: slice) -> _Card:
+        xp, columns, tiles = (
+            device.xp,
+            slice(_WARP * groups.start, _WARP * groups.stop),
+            groups.stop - groups.start,
+        )
+        (partitions, _, categories, *entries), chains = self.table_shape, self.room.chains
+        orders, sums = xp.empty(len(self._orders), np.uint8), xp.zeros((chains, tiles, 2), np.float64)
+        spectra, lengths, flips, plans = self._views(orders)
+        tables = xp.empty((chains, *self.table_shape), np.float32)
+        messages = xp.empty(self._message_shape(_WARP * tiles), np.float32)
+        shared = (plans, flips, spectra, tables, plans.shape[1], self.taxa, partitions)
+        table_grid = (
+            min(blocks_for(_TABLE_BLOCKS, partitions), 2 * self.taxa - 3),
+            categories * partitions,
+            chains,
+        )
+        data = (self.codes[:, columns], self.weights[:, columns], self.groups[groups, 0].astype(np.int32))
+        return _Card(
+            groups,
+            orders,
+            (table_grid, math.prod(entries), *shared, lengths),
+            (
+                (tiles, chains),
+                (_WARP, categories),
+                *shared,
+                *map(device.upload, data),
+                messages,
+                sums,
+                self.room.copies,
+            ),
+            sums,
+            device.host_buffer(sums.shape, np.float64),
+        )
+
+    def evaluate(self, chains: Chains, spread: Spread = map) -> None:
+        for card in self._cards:
+            with card.orders.device:
+                card.orders.set(self._orders)
+                FILL_TABLES.launch(*card.table_launch, chains[0], **self._variant)
+                FOLLOW_PLANS.launch(
+                    *card.plan_launch, chains[0], shared_bytes=self._shared_bytes, **self._variant
+                )
+        for card in self._cards:
+            self.work.sums[chains[0] : chains[1], card.groups] = card.sums.get(out=card.host_sums)
 
 
-def make_engine(patterns: Patterns, categories: int, chains: int, copies: int, device: Device) -> Engine:
-    return (GpuEngine if device.is_gpu else CpuEngine)(patterns, categories, chains, copies, device)
+def make_engine(
+    problem: Problem, runs: int, rungs: int, devices: Sequence[Device], budget: float = 0
+) -> Engine:
+    """With no `budget`, one chain has no spare messages."""
+    return (GpuEngine if devices[0].is_gpu else CpuEngine)(problem, runs, rungs, devices, budget)

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 # each. A source is a message's number or, for a tip, the complement (~) of its table's number.
 TABLE_COUNT, STEP_COUNT, WANTS_ROOT = range(3)
 ROOT_ROW, FIRST_STEP = 1, 2
-# The last column lists the transition tables to fill. Branch b owns tables 2b and 2b + 1.
+# The last column lists the transition tables to fill. Branch b owns tables 2b and 2b + 1, and inner node k
+# the messages 2k and 2k + 1. In a flipped partition the two of each pair have changed places.
 TARGET, TABLE, LEFT, RIGHT, STALE_TABLE = range(5)
 PLAN_COLUMNS = 5
 
@@ -22,6 +23,8 @@ MOST_CATEGORIES = 16
 
 class Work(NamedTuple):
     plans: NDArray  # int32 [chain, row, column]
+    flips: NDArray  # int32 [chain, partition]: 0 or 1
     lengths: NDArray  # [chain, branch]
-    spectra: NDArray  # [chain, row, code]
+    spectra: NDArray  # [chain, partition, row, code]
     sums: NDArray  # the answer: [chain, group of patterns, (log-likelihood, probability of being left out)]
+    group_starts: NDArray  # the first group of each partition, and their number

@@ -14,58 +14,58 @@ from warploci.formats.trees import read_tree
 from warploci.phylo import layout
 from warploci.phylo.engines import Engine, make_engine, message_seconds
 from warploci.phylo.layout import Work
-from warploci.phylo.problem import Problem, read_problem
-from warploci.phylo.spectrum import Process, set_eigenvectors, set_rates
-from warploci.phylo.tree import ENDS, SHORTEST, extend_plan, new_routes, new_trees, outdate_all
+from warploci.phylo.parameters import set_up_parameters
+from warploci.phylo.priors import SHORTEST, parse_priors
+from warploci.phylo.problem import Models, Problem, read_problem
+from warploci.phylo.spectrum import Process, new_process, set_spectrum
+from warploci.phylo.tree import extend_plan, new_routes, outdate_all, tree_from_parents
 
 # Below this share of variable sites, float32 leaves the ascertainment correction too few digits.
 _LEAST_KEPT = 1e-3
 
 
 @subroutine
-def total_log_likelihood(sums: NDArray, conditioned_sites: float) -> float:
-    """Add up a chain's groups of patterns, always in the same order."""
+def partition_log_likelihood(process: Process, work: Work, chain: int, partition: int) -> float:
+    """Add up its groups of patterns, always in the same order."""
     total, kept = 0.0, 1.0
-    for group in range(len(sums)):
-        total += sums[group, 0]
-        kept -= sums[group, 1]
-    return total - conditioned_sites * math.log(kept) if kept > _LEAST_KEPT else -math.inf
+    for group in range(work.group_starts[partition], work.group_starts[partition + 1]):
+        total += work.sums[chain, group, 0]
+        kept -= work.sums[chain, group, 1]
+    if kept == 1:
+        return total
+    return total - process.conditioned_sites[partition] * math.log(kept) if kept > _LEAST_KEPT else -math.inf
 
 
 @kernel(_nrt=False)
 def plan_afresh(
-    process: Process, parameters: NDArray, tree: NDArray, route: NDArray, work: Work, chain: int
+    process: Process, parameters: NDArray, tree: NDArray, root: int, route: NDArray, work: Work, chain: int
 ) -> None:
-    """Plan a chain's whole likelihood, at the last node."""
-    set_eigenvectors(process, parameters, work.spectra[chain])
-    set_rates(process, parameters, work.spectra[chain])
+    """Plan a chain's whole likelihood."""
+    for partition in range(len(parameters)):
+        set_spectrum(process, partition, parameters[partition], work.spectra[chain, partition], True)
     outdate_all(tree)
     plan = work.plans[chain]
     plan[0, layout.TABLE_COUNT], plan[0, layout.STEP_COUNT], plan[0, layout.WANTS_ROOT] = 0, 0, 1
-    extend_plan(tree, tree.shape[1] - 1, route, plan, 0)
+    extend_plan(tree, root, route, plan, 0)
 
 
-def planned_engine(problem: Problem, parents: NDArray, lengths: NDArray, device: Device) -> Engine:
+def planned_engine(
+    problem: Problem, parents: NDArray, lengths: NDArray, device: Device
+) -> tuple[Engine, Process]:
     """An engine that is ready to evaluate a tree, given as `read_tree` returns it."""
-    (tree,) = new_trees(1, len(problem.patterns.taxa))
-    filled = np.zeros(tree.shape[1], int)
-    for branch, parent in enumerate(parents):
-        tree[ENDS, branch] = branch ^ parent
-        for node in (branch, parent):
-            tree[filled[node], node] = branch
-            filled[node] += 1
-    engine = make_engine(problem.patterns, problem.model.categories, 1, 1, device)
+    engine, process = make_engine(problem, 1, 1, [device]), new_process(problem)
     engine.work.lengths[0] = np.maximum(lengths, SHORTEST)
-    (route,) = new_routes(1, len(problem.patterns.taxa))
-    plan_afresh(problem.process(), problem.parameters(), tree, route, engine.work, 0)
-    return engine
+    parameters, (route,) = set_up_parameters(problem, parse_priors()).start, new_routes(1, len(problem.taxa))
+    plan_afresh(process, parameters, tree_from_parents(parents), len(parents), route, engine.work, 0)
+    return engine, process
 
 
 def tree_log_likelihood(
     alignment_path: StrPath,
     tree_path: StrPath,
-    model: str,
+    model: Models,
     *,
+    partitions: StrPath | None = None,
     device: str | Device = "auto",
     threads: int | None = None,
 ) -> float:
@@ -80,19 +80,26 @@ def tree_log_likelihood(
     model
         As in IQ-TREE, with every value given, such as "LG+I{0.2}+G4{0.8}" or "HKY{2.0}". Nothing is
         optimised. Frequencies that the model leaves open are counted from the alignment.
+    partitions
+        As for `infer_tree`. All have the same branch lengths.
     device, threads
         "auto", "cpu" or "gpu", and the CPU threads (all by default).
     """
-    problem = read_problem(alignment_path, model, count_frequencies=True)
-    given = problem.model
-    if given.rates is None or given.alpha is None or given.invariant is None or "+FO" in model.upper():
-        raise given.refuse("leaves values open", "Give them in braces, as in HKY{2.0}+I{0.2}+G4{0.8}.")
-    parents, lengths = read_tree(tree_path, problem.patterns.taxa)
-    seconds = len(parents) * message_seconds(problem.patterns, given.categories)
+    problem = read_problem(alignment_path, model, partitions, count_frequencies=True)
+    for given in (part.model for part in problem.partitions):
+        is_open = (
+            given.rates is None or given.alpha is None or given.invariant is None or given.follows_matrix
+        )
+        if is_open or len(given.matrices) > 1 or "+FO" in given.text.upper():
+            raise given.refuse("leaves values open", "Give them in braces, as in HKY{2.0}+I{0.2}+G4{0.8}.")
+    parents, lengths = read_tree(tree_path, problem.taxa)
+    seconds = len(parents) * message_seconds(problem)
     with use(device, threads, cpu_seconds=seconds) as chosen, ThreadPoolExecutor(chosen.threads) as pool:
-        engine = planned_engine(problem, parents, lengths, chosen)
-        engine.evaluate(pool.map)
-    total = float(total_log_likelihood(engine.work.sums[0], problem.conditioned_sites))
+        engine, process = planned_engine(problem, parents, lengths, chosen)
+        engine.evaluate((0, 1), pool.map)
+    total = float(
+        sum(partition_log_likelihood(process, engine.work, 0, n) for n in range(len(problem.partitions)))
+    )
     if total == -math.inf:
         problem_text = f"is so short that under {_LEAST_KEPT:.1%} of sites would vary, too few for +ASC"
         raise InputError(tree_path, problem_text, "Analyse the alignment with its constant sites instead.")

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,14 @@ _DNA_MODELS = {
 _MATRICES = Path(__file__).with_name("matrices")
 _PROTEIN_MODELS = ["Poisson", "Dayhoff", "JTT", "WAG", "LG", "mtREV", "mtMam", "cpREV"]
 _TERM = re.compile(r"([^{}+]+)(?:\{([^{}]*)\})?\s*(?:\+(?=.)|$)")
+_RAXML_TERMS = {"FC": "F", "FE": "FQ", "IO": "I", "IU": "I", "G4M": "G4", "ASC_LEWIS": "ASC"}
 _SMALLEST_FREQUENCY = 1e-4
+
+
+class Matrix(NamedTuple):
+    name: str
+    exchangeabilities: NDArray  # [state, state]
+    frequencies: NDArray
 
 
 @dataclass
@@ -31,20 +39,28 @@ class Model:
     """A reversible model. A value of None is not given: it is a parameter to sample."""
 
     text: str
-    exchangeabilities: NDArray  # [state, state]
+    matrices: list[Matrix]  # one, or several to choose from
     rate_classes: NDArray  # [state, state]
     rates: NDArray | None = field(default_factory=lambda: np.ones(1))  # one for each class
     frequencies: NDArray | None = None
     counts_frequencies: bool = False
+    follows_matrix: bool = False  # the frequencies are those of whichever matrix is chosen
     categories: int = 1
     alpha: float | None = 1.0
     invariant: float | None = 0.0
     variable_only: bool = False
-    matrix_file: str | None = None
 
     @property
     def states(self) -> int:
         return len(self.rate_classes)
+
+    @property
+    def exchangeabilities(self) -> NDArray:
+        return self.matrices[0].exchangeabilities
+
+    @property
+    def matrix_files(self) -> list[str]:
+        return [each.name for each in self.matrices if each.name not in (*_DNA_MODELS, *_PROTEIN_MODELS)]
 
     def refuse(self, problem: str, remedy: str) -> InputError:
         return InputError(f"Model {self.text!r}", problem, remedy)
@@ -60,6 +76,17 @@ def _numbers(model: Model, name: str, text: str, count: int) -> NDArray:
     return values
 
 
+def _protein_matrix(text: str, name: str, choices: list[str]) -> Matrix:
+    choice = {choice.lower(): choice for choice in _PROTEIN_MODELS}.get(name.lower())
+    if choice == "Poisson":
+        return Matrix(choice, 1 - np.eye(20), np.full(20, 0.05))
+    if choice is None and not Path(name).is_file():
+        raise InputError(
+            f"Model {text!r}", f"{name!r} is neither a known model nor a PAML file", suggest(name, choices)
+        )
+    return Matrix(choice or name, *read_paml(_MATRICES / f"{choice}.txt" if choice else name))
+
+
 def _base_model(text: str, name: str, values: str | None) -> Model:
     known = {choice.lower(): choice for choice in (*_DNA_MODELS, *_PROTEIN_MODELS)}
     choice = known.get(name.lower())
@@ -68,26 +95,32 @@ def _base_model(text: str, name: str, values: str | None) -> Model:
         classes = np.zeros((4, 4), np.int64)
         classes[np.triu_indices(4, 1)] = list(map(int, sharing))
         count = classes.max() + 1
-        model = Model(text, 1 - np.eye(4), classes + classes.T, np.ones(1) if count == 1 else None)
+        model = Model(
+            text,
+            [Matrix(choice, 1 - np.eye(4), np.full(4, 0.25))],
+            classes + classes.T,
+            np.ones(1) if count == 1 else None,
+        )
         model.frequencies = np.full(4, 0.25) if is_equal else None
         if values is not None:  # the class of GT has rate 1
             model.rates = np.insert(_numbers(model, name, values, count - 1), int(sharing[-1]), 1.0)
         return model
-    if choice is None and not Path(name).is_file():
-        problem = f"{name!r} is neither a known model nor a PAML file"
-        raise InputError(f"Model {text!r}", problem, suggest(name, known.values()))
-    model = Model(text, 1 - np.eye(20), np.zeros((20, 20), np.int64), frequencies=np.full(20, 0.05))
-    if choice != "Poisson":
-        model.exchangeabilities, model.frequencies = read_paml(
-            _MATRICES / f"{choice}.txt" if choice else name
-        )
-        model.matrix_file = None if choice else name
+    if name.lower() == "mixed":
+        names = re.split(r"[,/\s]+", values.strip()) if values else _PROTEIN_MODELS
+        matrices = {
+            matrix.name: matrix for matrix in (_protein_matrix(text, each, _PROTEIN_MODELS) for each in names)
+        }
+        return Model(text, list(matrices.values()), np.zeros((20, 20), np.int64), follows_matrix=True)
+    matrix = _protein_matrix(text, name, [*known.values(), "mixed"])
+    model = Model(text, [matrix], np.zeros((20, 20), np.int64), frequencies=matrix.frequencies)
     if values is not None:
         raise model.refuse(f"{name} takes no numbers", "Remove the braces.")
     return model
 
 
 def _add_term(model: Model, name: str, values: str | None) -> None:
+    name = _RAXML_TERMS.get(name, name)
+    model.follows_matrix &= not name.startswith("F")
     if gamma := re.fullmatch(r"G(\d*)", name):
         model.categories = int(gamma[1] or 4)
         model.alpha = None if values is None else _numbers(model, "+G", values, 1)[0]
@@ -113,6 +146,8 @@ def _add_term(model: Model, name: str, values: str | None) -> None:
 
 def parse_model(text: str) -> Model:
     """The model that a string describes."""
+    if old_style := re.fullmatch(rf"({'|'.join(_PROTEIN_MODELS)})([FX])", text, re.IGNORECASE):  # RAxML 8
+        text = old_style[1] + ("+F" if old_style[2] in "Ff" else "+FO")
     matches = list(_TERM.finditer(text))
     if not matches or "".join(match[0] for match in matches) != text:
         raise InputError(f"Model {text!r}", "cannot be read", "Write it like GTR+G4 or LG+I{0.2}+G4{0.8}.")

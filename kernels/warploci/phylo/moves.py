@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from warploci.device.jit import subroutine
-from warploci.phylo.draws import pick, uniform
+from warploci.phylo.draws import pick, stride, uniform
 from warploci.phylo.parsimony import regraft_costs, regraft_on_route
 from warploci.phylo.tree import ENTRY, NODE, STALE, across, next_branch, outdate_all, regraft, taxon_count
 
@@ -21,21 +21,25 @@ _LONGEST_SHOT = 30.0
 
 
 @subroutine
-def log_multiplier(chain: Any, step: float) -> float:
-    return step * (uniform(chain) - 0.5)
-
-
-@subroutine
 def scale_branch(chain: Any, tree: NDArray, lengths: NDArray, branch: int, step: float) -> float:
-    change = log_multiplier(chain, step)
+    change = stride(chain, step)
     lengths[branch] *= math.exp(change)
     tree[STALE, branch] = 1
     return change
 
 
 @subroutine
+def shift_branch(chain: Any, tree: NDArray, lengths: NDArray, branch: int, step: float) -> float:
+    """On the scale of square roots, where one size of step suits long and short branches alike."""
+    ratio = abs(1 + stride(chain, step) / math.sqrt(lengths[branch]))
+    lengths[branch] *= ratio * ratio
+    tree[STALE, branch] = 1
+    return math.log(ratio)
+
+
+@subroutine
 def scale_tree(chain: Any, tree: NDArray, lengths: NDArray, step: float) -> float:
-    change = log_multiplier(chain, step)
+    change = stride(chain, step)
     factor = math.exp(change)
     for branch in range(len(lengths)):
         lengths[branch] *= factor
@@ -55,7 +59,7 @@ def slide_node(chain: Any, tree: NDArray, lengths: NDArray, stem: int, step: flo
     """Rescale the path through the cursor's node, and put the node anywhere on it."""
     other, change = (
         next_branch(tree, chain.node, stem, 1 + pick(chain, 2)),
-        log_multiplier(chain, step),
+        stride(chain, step),
     )
     _divide(chain, tree, lengths, stem, other, (lengths[stem] + lengths[other]) * math.exp(change))
     return 2 * change
@@ -124,15 +128,3 @@ def guided_regraft(
     leading, trailing = regraft_on_route(tree, node, stem, route, chosen)
     log_ratio = math.log((here / (others + here)) / (weights[chosen] / elsewhere))
     return log_ratio + _refit_lengths(chain, tree, lengths, leading, trailing, route[ENTRY, chosen])
-
-
-@subroutine
-def scale_share(chain: Any, shares: NDArray, step: float) -> float:
-    """Multiply one of some shares, and bring their sum back to 1."""
-    change, total = log_multiplier(chain, step), 0.0
-    shares[pick(chain, len(shares))] *= math.exp(change)
-    for share in shares:
-        total += share
-    for index in range(len(shares)):
-        shares[index] /= total
-    return change - len(shares) * math.log(total)

@@ -1,5 +1,7 @@
 """Fitch parsimony on bit sets. It guides proposals and builds starting trees."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,18 +28,23 @@ _MOST_SITES = 2048
 _WORDS, _ALL_BITS = lanes_of(np.uint64), np.uint64(2**64 - 1)
 
 
-def new_state_sets(patterns: Patterns, copies: int, generator: np.random.Generator) -> NDArray:
+def new_state_sets(partitions: Sequence[Patterns], copies: int, generator: np.random.Generator) -> NDArray:
     """uint64 [copy, set, state, word], a bit for each of some informative sites.
 
     The sets are those below each node, then those above each, then a spare one. The tips' are filled in.
     """
-    alphabet, taxa = patterns.alphabet, len(patterns.taxa)
-    repeated_states = sum((patterns.codes == state).sum(axis=0) > 1 for state in range(alphabet.states))
-    sites = np.repeat(np.arange(len(patterns.counts)), patterns.counts * (repeated_states > 1))
-    sites = generator.permutation(sites)[:_MOST_SITES]
+    alphabet, taxa = partitions[0].alphabet, len(partitions[0].taxa)
+    patterns, counts = (
+        np.hstack([each.codes for each in partitions]),
+        np.hstack([each.counts for each in partitions]),
+    )
+    repeated_states = sum((patterns == state).sum(axis=0) > 1 for state in range(alphabet.states))
+    sites = generator.permutation(np.repeat(np.arange(len(counts)), counts * (repeated_states > 1)))[
+        :_MOST_SITES
+    ]
     width = -(-len(sites) // (64 * _WORDS)) * _WORDS
     codes = np.full((taxa, 64 * width), alphabet.unknown, np.uint8)
-    codes[:, : len(sites)] = patterns.codes[:, sites]
+    codes[:, : len(sites)] = patterns[:, sites]
     sets = aligned_zeros((copies, 4 * taxa - 3, alphabet.states, width), np.uint64)
     for state in range(alphabet.states):
         sets[:, :taxa, state] = np.packbits(alphabet.allows[codes, state], axis=1).view(np.uint64)

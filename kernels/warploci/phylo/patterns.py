@@ -113,8 +113,8 @@ def likely_alphabet(alignment: Alignment) -> Alphabet | None:
     return PROTEIN if seen[list(b"EFILPQ")].any() else None
 
 
-def patterns_of(alignment: Alignment, alphabet: Alphabet) -> Patterns:
-    """Check the characters against `alphabet`, and count the patterns."""
+def check_alphabet(alignment: Alignment, alphabet: Alphabet) -> NDArray:
+    """The codes of the characters, which must all be of `alphabet`."""
     if (likely := likely_alphabet(alignment)) and likely is not alphabet:
         problem = f"looks like {likely.name}, but the model is for {alphabet.name}"
         raise InputError(alignment.source, problem, f"Choose a {likely.name} model.")
@@ -127,4 +127,4 @@ def patterns_of(alignment: Alignment, alphabet: Alphabet) -> Patterns:
             "Write the residue out, or use '-' for a gap and '?' for missing data.",
             f"sequence {alignment.taxa[taxon]!r}, site {site + 1}",
         )
-    return unique_patterns(alignment.taxa, alphabet, codes)
+    return codes

@@ -3,17 +3,20 @@
 constexpr int TILE = 32, TABLE_SIZE = STATES * CODES, SPECTRUM_SIZE = (VECTORS + 2 * STATES) * CODES;
 constexpr int TABLE_LOADS = (TABLE_SIZE / 4 + TILE - 1) / TILE;
 
-// A block fills one category of a stale table at a time, a thread one entry. Grid: jobs, categories, chains.
-extern "C" __global__ void fill_tables(const int* __restrict__ plans, const double* __restrict__ lengths,
-                                       const double* __restrict__ spectra, float* __restrict__ tables,
-                                       int plan_rows, int branches) {
+// A block fills one category of a stale table at a time, a thread one entry.
+// Grid: jobs, partitions times categories, the chains from `first_chain` on.
+extern "C" __global__ void fill_tables(const int* __restrict__ plans, const int* __restrict__ flips,
+                                       const double* __restrict__ spectra, float* __restrict__ tables, int plan_rows,
+                                       int taxa, int partitions, const double* __restrict__ lengths, int first_chain) {
     __shared__ double decays[STATES];
-    const long long chain = blockIdx.z;
-    const int category = blockIdx.y, state = threadIdx.x / CODES, code = threadIdx.x % CODES;
+    const long long held = blockIdx.z, chain = first_chain + held;
+    const int categories = gridDim.y / partitions, partition = blockIdx.y / categories, branches = 2 * taxa - 3;
+    const int category = blockIdx.y % categories, state = threadIdx.x / CODES, code = threadIdx.x % CODES;
     const int* plan = plans + chain * plan_rows * PLAN_COLUMNS;
-    const double* spectrum = spectra + chain * SPECTRUM_SIZE;
+    const double* spectrum = spectra + (chain * partitions + partition) * SPECTRUM_SIZE;
+    tables += (held * partitions + partition) * 2 * branches * categories * TABLE_SIZE;
     for (int job = blockIdx.x; job < plan[TABLE_COUNT]; job += gridDim.x) {
-        const int table = plan[job * PLAN_COLUMNS + STALE_TABLE];
+        const int table = plan[job * PLAN_COLUMNS + STALE_TABLE] ^ flips[chain * partitions + partition];
         if (threadIdx.x < STATES)
             decays[threadIdx.x] = decay(spectrum[EIGENVALUES * CODES + threadIdx.x],
                                         spectrum[CATEGORY_RATES * CODES + category],
@@ -24,8 +27,7 @@ extern "C" __global__ void fill_tables(const int* __restrict__ plans, const doub
         for (int k = 0; k < STATES; k++)
             total = add_term(spectrum[(VECTORS + state) * CODES + k],
                              spectrum[(VECTORS + STATES + k) * CODES + code] * decays[k], total);
-        tables[((chain * 2 * branches + table) * gridDim.y + category) * TABLE_SIZE + threadIdx.x] =
-            as_probability(total);
+        tables[(table * categories + category) * TABLE_SIZE + threadIdx.x] = as_probability(total);
         __syncthreads();
     }
 }
@@ -50,21 +52,26 @@ struct Sources {
 };
 
 // A thread takes one pattern and category through its chain's whole plan, so blocks never wait for each other.
-// Block: a tile of patterns, categories. Grid: tiles, chains.
+// Block: a tile of patterns, categories. Grid: tiles, the chains from `first_chain` on.
 extern "C" __global__ void __launch_bounds__(512) follow_plans(
-    const int* __restrict__ plans, const double* __restrict__ spectra, const unsigned char* __restrict__ codes,
-    const float* __restrict__ weights, const float* __restrict__ tables, float* messages,
-    double* __restrict__ sums, int plan_rows, int taxa, int message_count) {
+    const int* __restrict__ plans, const int* __restrict__ flips, const double* __restrict__ spectra,
+    const float* __restrict__ tables, int plan_rows, int taxa, int partitions, const unsigned char* __restrict__ codes,
+    const float* __restrict__ weights, const int* __restrict__ tile_partitions, float* messages,
+    double* __restrict__ sums, int copies, int first_chain) {
     extern __shared__ float4 staged[];
-    const long long chain = blockIdx.y, patterns = (long long)gridDim.x * TILE;
+    const long long held = blockIdx.y, chain = first_chain + held, patterns = (long long)gridDim.x * TILE;
+    const int partition = tile_partitions[blockIdx.x], flip = flips[chain * partitions + partition];
+    const int message_count = copies * (taxa - 2);
+    // Without spare copies, a node's two messages are one.
+    const auto stored = [&](int source) { return (source ^ flip) >> (copies == 1 && source >= 0); };
     const int lane = threadIdx.x, category = threadIdx.y, categories = blockDim.y;
     const int pattern = blockIdx.x * TILE + lane;
     const int* plan = plans + chain * plan_rows * PLAN_COLUMNS;
     const long long table_stride = categories * TABLE_SIZE, message_stride = patterns * categories * (STATES + 1);
     const Sources sources = {
         codes + pattern,
-        tables + chain * 2 * (2 * taxa - 3) * table_stride + category * TABLE_SIZE,
-        messages + chain * message_count * message_stride +
+        tables + (held * partitions + partition) * 2 * (2 * taxa - 3) * table_stride + category * TABLE_SIZE,
+        messages + held * message_count * message_stride +
             ((long long)blockIdx.x * categories + category) * (STATES + 1) * TILE + lane,
         patterns, table_stride, message_stride};
     float4* own = staged + category * TABLE_SIZE / 4;
@@ -76,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(512) follow_plans(
     const int* row = plan + FIRST_STEP * PLAN_COLUMNS;
     int4 next = {row[TARGET], row[TABLE], row[LEFT], row[RIGHT]};
     for (int number = 0, last_target = message_count; number < steps; number++) {
-        const int4 step = next;
+        const int4 step = {stored(next.x), next.y ^ flip, stored(next.z), stored(next.w)};
         row += PLAN_COLUMNS;
         next = {row[TARGET], row[TABLE], row[LEFT], row[RIGHT]};
         const float4* table = (const float4*)(sources.tables + step.y * table_stride);
@@ -114,9 +121,10 @@ extern "C" __global__ void __launch_bounds__(512) follow_plans(
     if (!plan[WANTS_ROOT]) return;
 
     const int* root = plan + ROOT_ROW * PLAN_COLUMNS;
-    const double* spectrum = spectra + chain * SPECTRUM_SIZE;
+    const double* spectrum = spectra + (chain * partitions + partition) * SPECTRUM_SIZE;
     float third[STATES], value = 0;
-    float exponent = sources.read(root[0], left) + sources.read(root[1], right) + sources.read(root[2], third);
+    float exponent = sources.read(stored(root[0]), left) + sources.read(stored(root[1]), right) +
+                     sources.read(stored(root[2]), third);
 #pragma unroll
     for (int j = 0; j < STATES; j++)
         value = add_term(float(spectrum[ROOT_WEIGHTS * CODES + j]), left[j] * right[j] * third[j], value);
@@ -140,7 +148,7 @@ extern "C" __global__ void __launch_bounds__(512) follow_plans(
         left_out += __shfl_down_sync(~0u, left_out, distance);
     }
     if (lane == 0) {
-        double* out = sums + (chain * gridDim.x + blockIdx.x) * 2;
+        double* out = sums + (held * gridDim.x + blockIdx.x) * 2;
         out[0] = logs;
         out[1] = left_out;
     }

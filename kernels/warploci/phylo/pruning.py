@@ -24,7 +24,9 @@ class Buffers(NamedTuple):
     states: tuple[int, ...]  # its length is a constant to the compiler, which then unrolls the loops
     codes: NDArray  # uint8 [taxon, pattern]; the last row is what all taxa allow
     weights: NDArray  # float32 [(count, sign in the ascertainment correction), pattern]
-    tables: NDArray  # float32 [chain, table, category, state, code]
+    groups: NDArray  # [group, (partition, first pattern, stop)]
+    # Where there are more chains than these have room for, the chains take turns.
+    tables: NDArray  # float32 [chain, partition, table, category, state, code]
     messages: NDArray  # float32 [chain, message, tile, category, state or exponent, lane]
     scratch: NDArray  # float32 [chain, group, state * lane]
 
@@ -35,12 +37,16 @@ def _code_count(states: int) -> int:
 
 
 @subroutine
-def _fill_tables(buffers: Buffers, work: Work, chain: int) -> None:
+def _fill_tables(buffers: Buffers, work: Work, chain: int, partition: int) -> None:
     """P(t) = U exp(Lt) U^-1 for each stale branch, with a column for each ambiguity code as well."""
-    states, tables, spectrum = len(buffers.states), buffers.tables[chain], work.spectra[chain]
-    codes, decays = _code_count(states), buffers.scratch[chain, 0].view(np.float64)
+    states, held, spectrum = len(buffers.states), chain % len(buffers.tables), work.spectra[chain, partition]
+    codes, tables, decays = (
+        _code_count(states),
+        buffers.tables[held, partition],
+        buffers.scratch[held, 0].view(np.float64),
+    )
     for job in range(work.plans[chain, 0, layout.TABLE_COUNT]):
-        table = work.plans[chain, job, layout.STALE_TABLE]
+        table = work.plans[chain, job, layout.STALE_TABLE] ^ work.flips[chain, partition]
         for category in range(tables.shape[1]):
             rate, length = spectrum[layout.CATEGORY_RATES, category], work.lengths[chain, table >> 1]
             for k in range(states):
@@ -93,17 +99,21 @@ def _incoming(tables: NDArray, messages: NDArray, states: int, source: int, plac
     return load(messages, place[0] + state * TILE)
 
 
+@cell
+def _stored(buffers: Buffers, source: int, flip: int) -> int:
+    """Where a source lies. Without spare copies, a node's two messages are one."""
+    has_no_spares = buffers.messages.shape[1] < len(buffers.codes) - 2
+    return (source ^ flip) >> (has_no_spares and source >= 0)
+
+
 @subroutine
-def _send(buffers: Buffers, chain: int, step: NDArray, start: int, stop: int) -> None:
+def _send(buffers: Buffers, held: int, group: int, flip: int, step: NDArray) -> None:
     """Join two sources and carry the product along a branch, for the patterns of one group."""
-    states, tables, messages = len(buffers.states), buffers.tables[chain], buffers.messages[chain]
-    codes, joined = _code_count(states), buffers.scratch[chain, start // GROUP]
-    target, table, left, right = (
-        step[layout.TARGET],
-        step[layout.TABLE],
-        step[layout.LEFT],
-        step[layout.RIGHT],
-    )
+    partition, start, stop = buffers.groups[group, 0], buffers.groups[group, 1], buffers.groups[group, 2]
+    states, tables, messages = len(buffers.states), buffers.tables[held, partition], buffers.messages[held]
+    codes, joined = _code_count(states), buffers.scratch[held, group]
+    target, table = _stored(buffers, step[layout.TARGET], flip), step[layout.TABLE] ^ flip
+    left, right = _stored(buffers, step[layout.LEFT], flip), _stored(buffers, step[layout.RIGHT], flip)
     zero = splat(np.float32(0))
     for first in range(start, stop, TILE):
         for category in range(tables.shape[1]):
@@ -146,14 +156,23 @@ def _store_tile(out: NDArray, state: int, low: Any, high: Any) -> None:
 
 
 @subroutine
-def _sum_at_root(buffers: Buffers, work: Work, chain: int, start: int, stop: int) -> None:
-    states, tables, messages = len(buffers.states), buffers.tables[chain], buffers.messages[chain]
-    codes, root, group = buffers.codes, work.plans[chain, layout.ROOT_ROW], start // GROUP
-    weights, patterns = buffers.scratch[chain, group], codes.shape[1]
-    first, second, third = root[0], root[1], root[2]
+def _sum_at_root(buffers: Buffers, work: Work, chain: int, group: int) -> None:
+    partition, start, stop = buffers.groups[group, 0], buffers.groups[group, 1], buffers.groups[group, 2]
+    states, held, flip = len(buffers.states), chain % len(buffers.tables), work.flips[chain, partition]
+    tables, messages, weights = (
+        buffers.tables[held, partition],
+        buffers.messages[held],
+        buffers.scratch[held, group],
+    )
+    codes, patterns, root = buffers.codes, buffers.codes.shape[1], work.plans[chain, layout.ROOT_ROW]
+    first, second, third = (
+        _stored(buffers, root[0], flip),
+        _stored(buffers, root[1], flip),
+        _stored(buffers, root[2], flip),
+    )
     for code in range(_code_count(states)):
-        weights[code] = work.spectra[chain, layout.ROOT_WEIGHTS, code]
-        weights[PROTEIN_CODES + code] = work.spectra[chain, layout.INVARIANT_WEIGHTS, code]
+        weights[code] = work.spectra[chain, partition, layout.ROOT_WEIGHTS, code]
+        weights[PROTEIN_CODES + code] = work.spectra[chain, partition, layout.INVARIANT_WEIGHTS, code]
     zero = splat(np.float32(0))
     logs = left_out = convert(zero, np.float64)
     for pattern in range(start, stop, _LANES):
@@ -186,13 +205,13 @@ def follow_plans(
     """Carry out the plans of a range of chains on a range of pattern groups."""
     mode = flush_denormals()
     for chain in range(chains[0], chains[1]):
-        plan = work.plans[chain]
-        if fill_tables:
-            _fill_tables(buffers, work, chain)
+        plan, held = work.plans[chain], chain % len(buffers.tables)
+        for partition in range(work.flips.shape[1] * fill_tables):
+            _fill_tables(buffers, work, chain, partition)
         for group in range(groups[0], groups[1]):
-            start, stop = group * GROUP, min((group + 1) * GROUP, buffers.codes.shape[1])
+            flip = work.flips[chain, buffers.groups[group, 0]]
             for step in range(plan[0, layout.STEP_COUNT]):
-                _send(buffers, chain, plan[layout.FIRST_STEP + step], start, stop)
+                _send(buffers, held, group, flip, plan[layout.FIRST_STEP + step])
             if plan[0, layout.WANTS_ROOT]:
-                _sum_at_root(buffers, work, chain, start, stop)
+                _sum_at_root(buffers, work, chain, group)
     restore_denormals(mode)

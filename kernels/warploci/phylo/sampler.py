@@ -1,44 +1,51 @@
 """Setting up the chains and driving them on a device."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 
 import numpy as np
+from numpy.typing import NDArray
 
 from warploci.device.select import Device
 from warploci.phylo import state
-from warploci.phylo.control import log_prior, run_on_one_core, turn
+from warploci.phylo.atlas import chart
+from warploci.phylo.control import Span, log_length_prior, run_on_one_core, turn
+from warploci.phylo.engines import Chains as ChainRange
 from warploci.phylo.engines import CpuEngine, make_engine, message_seconds
-from warploci.phylo.likelihood import plan_afresh, total_log_likelihood
-from warploci.phylo.models import Model
+from warploci.phylo.jumps import PLACE
+from warploci.phylo.likelihood import partition_log_likelihood, plan_afresh
+from warploci.phylo.parameters import set_up_parameters
 from warploci.phylo.parsimony import add_stepwise, new_state_sets
-from warploci.phylo.priors import LengthPrior, log_prior_constant
+from warploci.phylo.priors import Law, length_prior
 from warploci.phylo.problem import Problem
-from warploci.phylo.state import Chains, Samples, Target
+from warploci.phylo.spectrum import new_process
+from warploci.phylo.state import Chains, Samples, Scratch, Target
 from warploci.phylo.tree import new_routes, new_trees
+from warploci.phylo.tuning import new_ladders, swap_rate
 
-_HEATING = 0.1  # rung i raises the likelihood to the power 1 / (1 + 0.1 i)
 # Where only variable sites are seen, a short tree may be ruled out.
 _FIRST_LENGTH, _FIRST_CONDITIONED_LENGTH = 0.02, 0.2
-_WAKING_SECONDS = 1e-4  # what it costs to hand work to a thread
+_FIRST_STEP = 0.3
+_WAKING_SECONDS = 5e-5  # what it costs to hand work to a thread
+_SECONDS_AT_ONCE = 0.5  # a kernel cannot be interrupted
+_GENERATIONS_A_TURN = 1000  # where runs take turns, as each turn begins with a whole likelihood
 
 
-def move_weights(model: Model) -> dict[int, int]:
-    """How often each kind of move is made: close to MrBayes's proportions."""
+def move_weights(group_sizes: NDArray, taxa: int) -> dict[int, float]:
+    """How often each kind of move is made. Those that recompute the whole tree are rarer in a large one."""
+    whole = min(1.0, 3 / math.sqrt(taxa))
+    of_groups = whole * np.minimum(group_sizes.max(axis=0), np.maximum(group_sizes.max(axis=0) / 3, 1))
     return {
-        state.BRANCH: 20, state.SLIDE: 7, state.NNI: 4, state.SPR: 5, state.TBR: 5, state.GUIDED_SPR: 6,
-        state.TREE_LENGTH: 2,
-        state.SHAPE: model.alpha is None,
-        state.INVARIANT_SHARE: model.invariant is None,
-        state.RATE: (model.rates is None) * (1 + (model.rate_classes.max() > 2)),
-        state.FREQUENCY: (model.frequencies is None) * (1 + model.states // 8),
-    }  # fmt: skip
+        state.BRANCH: 3, state.SHIFT: 12, state.SLIDE: 3,
+        state.NNI: 3, state.SPR: 4, state.TBR: 3, state.GUIDED_SPR: 8, state.JUMP: 12,
+        state.ALL_BRANCHES: whole, state.TREE_LENGTH: whole,
+    } | dict(enumerate(of_groups.tolist(), state.SHAPE))  # fmt: skip
 
 
 def generation_seconds(problem: Problem, chains: int) -> float:
     """Roughly how long one core takes over a generation of so many chains."""
-    messages = 4 + len(problem.patterns.taxa) / 10
-    return chains * messages * message_seconds(problem.patterns, problem.model.categories)
+    return chains * ((4 + math.sqrt(len(problem.taxa)) / 2) * message_seconds(problem) + 1e-6)
 
 
 class Sampler:
@@ -47,86 +54,132 @@ class Sampler:
     def __init__(
         self,
         problem: Problem,
-        lengths: LengthPrior,
+        priors: Mapping[str, Law],
         runs: int,
         rungs: int,
         seed: int,
-        device: Device,
-        weights: Mapping[int, int] | None = None,
+        devices: Sequence[Device],
+        budget: float = math.inf,
+        weights: Mapping[int, float] | None = None,
     ) -> None:
-        generator, model, count = np.random.default_rng(seed), problem.model, runs * rungs
-        taxa, weights = len(problem.patterns.taxa), weights or move_weights(model)
-        self.generation, self.runs = 0, runs
-        self.engine = make_engine(problem.patterns, model.categories, count, 2, device)
+        generator, count, taxa = np.random.default_rng(seed), runs * rungs, len(problem.taxa)
+        self.generation, self.runs, self.rungs = 0, runs, rungs
+        self.parameters, lengths = (
+            set_up_parameters(problem, priors),
+            length_prior(priors["branch_prior"], taxa),
+        )
+        self.engine = make_engine(problem, runs, rungs, devices, budget)
+        weights = weights or move_weights(self.parameters.sizes, taxa)
+        deck = np.cumsum([weights.get(kind, 0.0) for kind in range(state.MOVE_KINDS)])
         self.target = Target(
-            problem.process(),
-            problem.conditioned_sites,
-            float(lengths.shape),
-            float(lengths.rate),
-            float(log_prior_constant(model, lengths, taxa)),
-            int(model.rate_classes.max() + 1),
-            np.repeat(list(weights), list(weights.values())),
+            new_process(problem),
+            self.parameters.sizes,
+            self.parameters.densities,
+            lengths,
+            self.parameters.log_constant + lengths.log_constant(taxa),
+            deck / deck[-1],
             generator.integers(2**64, dtype=np.uint64),
+            swap_rate(rungs),
+            self.engine.room.copies > 1,
         )
-        records, ladders = np.zeros(count, state.CHAIN), np.zeros((runs, rungs), state.RUNG)
-        records["draws"], records["node"] = (
-            generator.integers(2**64, size=count, dtype=np.uint64),
-            2 * taxa - 3,
-        )
-        ladders["chain"], ladders["steps"] = np.arange(count).reshape(runs, rungs), 1.0
-        ladders["power"] = 1 / (1 + _HEATING * np.arange(rungs))
-        trees, parameters = new_trees(count, taxa), np.tile(problem.parameters(), (count, 1))
+        partitions, work = len(problem.partitions), self.engine.work
         self.chains = Chains(
-            records,
-            ladders,
-            trees,
-            parameters,
-            trees.copy(),
-            self.engine.work.lengths.copy(),
-            parameters.copy(),
-            new_routes(runs, taxa),
-            new_state_sets(problem.patterns, runs, generator),
-            np.zeros((runs, 2 * taxa - 2)),
+            np.zeros(count, state.CHAIN),
+            np.zeros((count, partitions), state.PART),
+            new_trees(count, taxa),
+            np.tile(self.parameters.start, (count, 1, 1)),
+            new_ladders(runs, rungs, 2 * taxa - 3),
+            np.zeros((runs, rungs, state.MOVE_KINDS, partitions), state.TUNING),
         )
-        self._start(generator, taxa)
-        # A run for each thread needs no waiting. Splitting the patterns pays only with threads to spare.
-        seconds = generation_seconds(problem, count)
-        by_runs = seconds / min(device.threads, runs)
-        self._splits_patterns = seconds / device.threads + _WAKING_SECONDS * device.threads < by_runs
-
-    def _start(self, generator: np.random.Generator, taxa: int) -> None:
-        chains, work = self.chains, self.engine.work
-        work.lengths[:] = _FIRST_CONDITIONED_LENGTH if self.target.conditioned_sites else _FIRST_LENGTH
-        for number, tree in enumerate(chains.trees):
-            add_stepwise(
-                tree, generator.permutation(taxa), chains.routes[0], chains.state_sets[0], chains.costs[0]
-            )
-            plan_afresh(self.target.process, chains.parameters[number], tree, chains.routes[0], work, number)
-        self.engine.evaluate()
-        chains.records["log_prior"] = log_prior(self.target, work.lengths[0], chains.parameters[0])
-        chains.records["log_likelihood"] = [
-            total_log_likelihood(sums, self.target.conditioned_sites) for sums in work.sums
+        self.scratch = Scratch(
+            np.empty_like(self.chains.trees),
+            np.empty_like(work.lengths),
+            np.empty_like(self.chains.parameters),
+            np.empty_like(work.spectra),
+            new_routes(runs, taxa),
+            new_state_sets([part.patterns for part in problem.partitions], runs, generator),
+            np.zeros((runs, 2 * taxa - 2)),
+            np.zeros((runs, 2 * taxa - 2), PLACE),
+        )
+        self.atlas, self._generator = chart(self.new_samples(0).trees), generator
+        self._turns = [
+            (first, first + self.engine.room.chains) for first in range(0, count, self.engine.room.chains)
         ]
+        self._held: ChainRange | None = None
+        # A run for each thread needs no waiting. Sharing out each generation pays only with threads to spare.
+        threads, seconds = devices[0].threads, generation_seconds(problem, self.engine.room.chains)
+        by_runs = seconds / min(threads, self.engine.room.chains // rungs)
+        self._is_by_runs = isinstance(self.engine, CpuEngine) and len(self._turns) == 1
+        self._is_by_runs &= by_runs <= seconds / threads + _WAKING_SECONDS * threads
+        self.stride = math.ceil(_SECONDS_AT_ONCE / seconds) if len(self._turns) == 1 else _GENERATIONS_A_TURN
+
+    def _take_turn(self, chains: ChainRange, pool: Executor) -> None:
+        """Compute the chains' messages afresh. They are the same however they came about."""
+        for number in range(*chains):
+            root, tree = self.chains.records["node"][number], self.chains.trees[number]
+            plan_afresh(
+                self.target.process,
+                self.chains.parameters[number],
+                tree,
+                root,
+                self.scratch.routes[0],
+                self.engine.work,
+                number,
+            )
+        self.engine.evaluate(chains, pool.map)
+        self._held = chains
+
+    def start(self, pool: Executor) -> None:
+        chains, scratch, work, prior = self.chains, self.scratch, self.engine.work, self.target.lengths
+        records, taxa = chains.records, self.engine.taxa
+        records["draws"], records["node"] = (
+            self._generator.integers(2**64, size=len(records), dtype=np.uint64),
+            taxa,
+        )
+        chains.tunings["step"] = _FIRST_STEP
+        length = _FIRST_CONDITIONED_LENGTH if self.target.process.conditioned_sites.any() else _FIRST_LENGTH
+        work.lengths[:] = (
+            length if prior.shortest < length < prior.longest else (prior.shortest + prior.longest) / 2
+        )
+        records["length_prior"] = log_length_prior(prior, work.lengths[0])
+        for tree in chains.trees:
+            add_stepwise(
+                tree,
+                self._generator.permutation(taxa),
+                scratch.routes[0],
+                scratch.state_sets[0],
+                scratch.costs[0],
+            )
+        for held in self._turns:
+            self._take_turn(held, pool)
+        for place in np.ndindex(chains.parts.shape):
+            chains.parts["log_likelihood"][place] = partition_log_likelihood(
+                self.target.process, work, *place
+            )
+        records["log_likelihood"] = chains.parts["log_likelihood"].sum(axis=1)
 
     def new_samples(self, count: int) -> Samples:
         """Room for so many samples of each run."""
-        shape = (self.runs, count, self.engine.work.lengths.shape[1])
-        values = np.zeros((self.runs, count, state.PARAMETERS + self.chains.parameters.shape[1]))
+        shape, (_, branches) = (self.runs, count), self.engine.work.lengths.shape
+        trees = (np.zeros((*shape, branches), dtype) for dtype in (np.uint16, np.uint16, np.float32))
         return Samples(
-            np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape, np.float32), values
-        )
+            *trees, np.zeros((*shape, 2)), np.zeros((*shape, *self.parameters.start.shape), np.float32)
+        )  # type: ignore[call-arg]
 
     def advance(self, stop: int, samples: Samples, interval: int, pool: Executor) -> None:
         """Go on to generation `stop`. Generation i * `interval` becomes sample i."""
         if stop // interval >= samples.nodes.shape[1]:
             raise ValueError(f"there is no room for the sample of generation {stop}")
-        engine, span = self.engine, (self.generation, stop, interval)
-        shared = (self.target, self.chains, engine.work, samples)
-        if isinstance(engine, CpuEngine) and not self._splits_patterns:
-            list(pool.map(lambda run: run_on_one_core(*shared, engine.buffers, run, span), range(self.runs)))
-        else:
-            for generation in range(self.generation, stop + 1):
-                turn(*shared, (0, self.runs), span, generation)
+        engine, span = self.engine, Span(self.generation, stop, interval)
+        shared = (self.target, self.chains, self.scratch, self.atlas, engine.work, samples, span)
+        for chains in sorted(self._turns, key=lambda chains: chains != self._held):
+            if chains != self._held:
+                self._take_turn(chains, pool)
+            if self._is_by_runs and isinstance(engine, CpuEngine):
+                list(pool.map(lambda run: run_on_one_core(*shared, engine.buffers, run), range(self.runs)))
+                continue
+            for generation in range(span.start, stop + 1):
+                turn(*shared, (chains[0] // self.rungs, chains[1] // self.rungs), generation)
                 if generation < stop:
-                    engine.evaluate(pool.map)
+                    engine.evaluate(chains, pool.map)
         self.generation = stop

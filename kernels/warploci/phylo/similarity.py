@@ -16,7 +16,7 @@ from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.pruning import prune_by_ld
 from warploci.phylo.models import parse_model
 from warploci.phylo.patterns import DNA, unique_patterns
-from warploci.phylo.problem import Problem
+from warploci.phylo.problem import Partition, Problem, check_size
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ def similarity_problem(genotypes: Genotypes, threads: int | None = None) -> Prob
     if len(genotypes.samples) < 3 or not usable.any():
         problem = f"has {len(genotypes.samples)} samples, and {usable.sum()} markers with both homozygotes"
         raise InputError(genotypes.source, problem, "A tree needs at least 3 samples and one such marker.")
+    check_size(genotypes.source, len(genotypes.samples))
     genotypes = genotypes.subset(markers=usable)
     genotypes = genotypes.subset(
         markers=prune_by_ld(genotypes, max_r2=_MAX_R2, device="cpu", threads=threads)
@@ -57,4 +58,6 @@ def similarity_problem(genotypes: Genotypes, threads: int | None = None) -> Prob
     calls = [np.nan_to_num(batch + 0.5, nan=3).astype(np.uint8) for batch in _batches(genotypes)]
     patterns = unique_patterns(list(genotypes.samples), DNA, DNA.encode("AST?")[np.concatenate(calls).T])
     left_out = {int(DNA.encode(code)[0]): sign for code, sign in _LEFT_OUT.items()}
-    return Problem(replace(patterns, left_out=left_out), parse_model(_ONE_FLIP_AT_A_TIME), SIMILARITY_NOTE)
+    return Problem(
+        [Partition(replace(patterns, left_out=left_out), parse_model(_ONE_FLIP_AT_A_TIME))], SIMILARITY_NOTE
+    )

@@ -9,20 +9,70 @@ from numpy.typing import NDArray
 from warploci.device.jit import subroutine
 from warploci.phylo import layout
 from warploci.phylo.layout import VECTORS
+from warploci.phylo.models import gamma_rates
+from warploci.phylo.parameters import (
+    ALPHA,
+    FREQUENCIES,
+    INVARIANT,
+    MATRIX,
+    RATES,
+    SHARE,
+    VARIABLE,
+    site_shares,
+)
+from warploci.phylo.priors import LARGEST_ALPHA, SMALLEST_ALPHA
+from warploci.phylo.problem import Problem
 
-# A parameter vector. The two shares of sites, the rates and the frequencies each sum to 1.
-ALPHA, INVARIANT, VARIABLE, RATES = range(4)
-FREQUENCIES = RATES + 6
-SMALLEST_ALPHA, LARGEST_ALPHA = 1e-3, 100.0
+_GAMMA_POINTS = 4096  # interpolating between so many gives every rate within 1e-6
 
 
 class Process(NamedTuple):
-    """The parts of a reversible model that stay fixed."""
+    """The parts of the partitions' reversible models that stay fixed."""
 
-    exchangeabilities: NDArray  # [state, state], multiplied by the parameter that `rate_classes` names
-    rate_classes: NDArray  # int64 [state, state]
+    exchangeabilities: (
+        NDArray  # [partition, matrix, state, state], times the parameter that `rate_classes` names
+    )
+    frequencies: NDArray  # [partition, matrix, state]; zero unless they come with the matrix
+    rate_classes: NDArray  # int64 [partition, state, state]
     allows: NDArray  # [code, state]: 1 where the code may stand for the state
     gamma_rates: NDArray  # [alpha, category], evenly spaced in log alpha from the smallest to the largest
+    fixed_rates: NDArray  # [partition, category]; NaN if alpha is sampled
+    site_shares: NDArray
+    conditioned_sites: NDArray  # how many sites of each partition the ascertainment correction applies to
+
+
+def new_process(problem: Problem) -> Process:
+    models, states, categories = (
+        [part.model for part in problem.partitions],
+        problem.alphabet.states,
+        problem.categories,
+    )
+    exchangeabilities = np.zeros((len(models), max(len(model.matrices) for model in models), states, states))
+    frequencies, fixed_rates = (
+        np.zeros(exchangeabilities.shape[:-1]),
+        np.full((len(models), categories), np.nan),
+    )
+    for number, model in enumerate(models):
+        for choice, matrix in enumerate(model.matrices):
+            exchangeabilities[number, choice] = matrix.exchangeabilities
+            frequencies[number, choice] = matrix.frequencies * model.follows_matrix
+        if model.alpha is not None:
+            fixed_rates[number] = gamma_rates(np.array([model.alpha]), model.categories)
+    is_sampled = bool(np.isnan(fixed_rates).any())
+    return Process(
+        exchangeabilities,
+        frequencies,
+        np.array([model.rate_classes for model in models]),
+        problem.alphabet.allows.astype(float),
+        gamma_rates(
+            np.geomspace(SMALLEST_ALPHA, LARGEST_ALPHA, _GAMMA_POINTS if is_sampled else 2), categories
+        ),
+        fixed_rates,
+        site_shares(problem),
+        np.array(
+            [part.patterns.counts.sum() * bool(part.patterns.left_out) for part in problem.partitions], float
+        ),
+    )
 
 
 @subroutine
@@ -57,15 +107,19 @@ def _diagonalise(matrix: NDArray, vectors: NDArray) -> None:
 
 
 @subroutine
-def set_eigenvectors(process: Process, parameters: NDArray, spectrum: NDArray) -> None:
+def _set_eigenvectors(process: Process, partition: int, parameters: NDArray, spectrum: NDArray) -> None:
     """Decompose the rate matrix, scaled to one expected substitution for each unit of length."""
-    states, frequencies = len(process.rate_classes), parameters[FREQUENCIES:]
+    classes, exchangeabilities = (
+        process.rate_classes[partition],
+        process.exchangeabilities[partition, int(parameters[MATRIX])],
+    )
+    states, frequencies = len(classes), parameters[FREQUENCIES:]
     right, left = spectrum[VECTORS : VECTORS + states], spectrum[VECTORS + states :]
     mean_rate = 0.0
     for i in range(states):
         leaving = 0.0
         for j in range(states):
-            rate = process.exchangeabilities[i, j] * parameters[RATES + process.rate_classes[i, j]]
+            rate = exchangeabilities[i, j] * parameters[RATES + classes[i, j]]
             left[i, j] = rate * math.sqrt(frequencies[i] * frequencies[j])
             leaving += rate * frequencies[j]
         left[i, i] = -leaving
@@ -84,8 +138,13 @@ def set_eigenvectors(process: Process, parameters: NDArray, spectrum: NDArray) -
 
 
 @subroutine
-def set_rates(process: Process, parameters: NDArray, spectrum: NDArray) -> None:
-    """The rate of each category, and the weights of the states at the root."""
+def set_spectrum(
+    process: Process, partition: int, parameters: NDArray, spectrum: NDArray, is_new_matrix: bool
+) -> None:
+    """The rate of each category, the weights of the states at the root and, if need be, the eigenvectors."""
+    if is_new_matrix:
+        _set_eigenvectors(process, partition, parameters, spectrum)
+    scale = parameters[SHARE] / process.site_shares[partition] / parameters[VARIABLE]
     (points, categories), (codes, states) = process.gamma_rates.shape, process.allows.shape
     place = (
         (points - 1) * math.log(parameters[ALPHA] / SMALLEST_ALPHA) / np.log(LARGEST_ALPHA / SMALLEST_ALPHA)
@@ -93,9 +152,10 @@ def set_rates(process: Process, parameters: NDArray, spectrum: NDArray) -> None:
     below = max(0, min(int(place), points - 2))
     for category in range(categories):
         low, high = process.gamma_rates[below, category], process.gamma_rates[below + 1, category]
-        spectrum[layout.CATEGORY_RATES, category] = (low + (place - below) * (high - low)) / parameters[
-            VARIABLE
-        ]
+        rate = process.fixed_rates[partition, category]
+        spectrum[layout.CATEGORY_RATES, category] = scale * (
+            low + (place - below) * (high - low) if math.isnan(rate) else rate
+        )
     for j in range(states):
         spectrum[layout.ROOT_WEIGHTS, j] = parameters[FREQUENCIES + j] * parameters[VARIABLE] / categories
     # The last code stays at zero: it marks the patterns that cannot be invariant.

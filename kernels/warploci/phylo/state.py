@@ -5,66 +5,92 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warploci.phylo.parameters import GROUPS
+from warploci.phylo.priors import LengthPrior
 from warploci.phylo.spectrum import Process
 
-# The kinds of move. Those from `SHAPE` on change the substitution model.
-BRANCH, SLIDE, NNI, SPR, TBR, GUIDED_SPR, TREE_LENGTH, SHAPE, INVARIANT_SHARE, RATE, FREQUENCY = range(11)
-MOVE_KINDS = 11
+# The kinds of move. Those from SHAPE on change the `GROUPS` of parameters, in their order.
+BRANCH, SHIFT, SLIDE, NNI, SPR, TBR, GUIDED_SPR, JUMP, ALL_BRANCHES, TREE_LENGTH = range(10)
+MOVE_KINDS = TREE_LENGTH + 1 + len(GROUPS)
+SHAPE, INVARIANT_SHARE, PARTITION_RATE, RATE, FREQUENCY, PROTEIN_MATRIX = range(TREE_LENGTH + 1, MOVE_KINDS)
 
 CHAIN = np.dtype(
     [
         ("draws", np.uint64),
         ("node", np.int64),  # the cursor
         ("slot", np.int64),
+        ("kept_steps", np.int64),  # of the plan: those that hold whether or not the proposal is accepted
         ("log_likelihood", np.float64),
-        ("log_prior", np.float64),
-        ("proposed_log_prior", np.float64),
+        ("length_prior", np.float64),
+        ("proposed_length_prior", np.float64),
         ("log_hastings", np.float64),
-        ("padding", np.uint8, 72),  # threads must not share a cache line
+        ("padding", np.uint8, 64),  # threads must not share a cache line
     ]
 )
+# A chain's partition. A move of parameters is settled for each with its `partner`, which may be itself.
+PART = np.dtype([("log_likelihood", "f8"), ("proposed", "f8"), ("log_ratio", "f8"), ("partner", "i8")])
 # A rung of a run's ladder of temperatures. Chains change places on it; what was tuned for a rung stays there.
-RUNG = np.dtype(
-    [
-        ("chain", np.int64),
-        ("power", np.float64),  # of the likelihood
-        ("steps", np.float64, MOVE_KINDS),
-        ("tries", np.int64, MOVE_KINDS),
-        ("accepted", np.int64, MOVE_KINDS),
-    ]
-)
-# Columns of a sample's values. The model's parameter vector follows them.
-LOG_LIKELIHOOD, LOG_PRIOR, PARAMETERS = range(3)
+# `gap` is the log of the ratio of its power to the next one's.
+RUNG = np.dtype([("chain", "i8"), ("power", "f8"), ("gap", "f8"), ("tries", "i8"), ("accepted", "i8")])
+TUNING = np.dtype([("step", "f8"), ("tries", "i8"), ("accepted", "i8")])
 
 
 class Target(NamedTuple):
     process: Process
-    conditioned_sites: float
-    length_shape: float  # the tree's length is gamma distributed, and divided evenly at random
-    length_rate: float
+    group_sizes: NDArray  # as in `Parameters`
+    densities: NDArray
+    lengths: LengthPrior
     log_prior_constant: float
-    rate_count: int
-    deck: NDArray  # kinds of move, each as often as it should be drawn
+    deck: NDArray  # for each kind of move, the chance of it or an earlier one
     deck_start: np.uint64
+    swap_rate: float  # what the ladder is tuned to
+    has_spare_messages: bool
 
 
 class Chains(NamedTuple):
+    """With the lengths in `Work`, all that decides the samples to come."""
+
     records: NDArray  # CHAIN [chain]
-    ladders: NDArray  # RUNG [run, rung], coldest first
+    parts: NDArray  # PART [chain, partition]
     trees: NDArray  # [chain, row, node]
+    parameters: NDArray  # [chain, partition, parameter]
+    ladders: NDArray  # RUNG [run, rung], coldest first
+    tunings: NDArray  # TUNING [run, rung, kind of move, partition]
+
+
+class Scratch(NamedTuple):
+    """By chain, its state before the proposal. By run, working space."""
+
+    trees: NDArray
+    lengths: NDArray
     parameters: NDArray
-    saved_trees: NDArray  # as they were before the proposal
-    saved_lengths: NDArray
-    saved_parameters: NDArray
-    routes: NDArray  # working space, for each run
+    spectra: NDArray
+    routes: NDArray
     state_sets: NDArray
     costs: NDArray
+    places: NDArray
+
+
+class Trees(NamedTuple):
+    """[run, sample, branch], in preorder from the branch of the first taxon."""
+
+    nodes: NDArray  # the node at the far end
+    sizes: NDArray  # how many branches its subtree has, itself included
+    lengths: NDArray
 
 
 class Samples(NamedTuple):
-    """The cold chains' states. A tree is its branches in preorder from the neighbour of the first taxon."""
+    """The cold chains' states, by run and sample."""
 
-    nodes: NDArray  # int32 [run, sample, branch]: the node at the far end
-    sizes: NDArray  # how many branches its subtree has, itself included
+    nodes: NDArray
+    sizes: NDArray
     lengths: NDArray
-    values: NDArray  # [run, sample, column]
+    logs: NDArray  # of the likelihood and the prior
+    parameters: NDArray
+
+    @property
+    def trees(self) -> Trees:
+        return Trees(*self[:3])
+
+    def chosen(self, samples: slice) -> "Samples":
+        return Samples(*(array[:, samples] for array in self))

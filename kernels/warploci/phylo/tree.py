@@ -17,7 +17,6 @@ TOWARD, MESSAGE_COPY = 3, 4  # by node; TOWARD is NOWHERE if the message is out 
 ENDS, TABLE_COPY, STALE = 5, 6, 7  # by branch; ENDS is the exclusive or of its two nodes
 _TREE_ROWS = 8
 NOWHERE = -1
-SHORTEST, LONGEST = 1e-8, 100.0
 
 # Rows of a route: nodes in preorder, the branch by which each was reached, and working space.
 NODE, ENTRY, SPARE, _WAITING_NODE, _WAITING_ENTRY = range(5)
@@ -30,6 +29,18 @@ def new_routes(count: int, taxa: int) -> NDArray:
 
 def new_trees(count: int, taxa: int) -> NDArray:
     return np.zeros((count, _TREE_ROWS, 2 * taxa - 2), np.int64)
+
+
+def tree_from_parents(parents: NDArray) -> NDArray:
+    """Branch k leads from node k to parents[k]."""
+    (tree,) = new_trees(1, (len(parents) + 3) // 2)
+    filled = np.zeros(tree.shape[1], int)
+    for branch, parent in enumerate(parents):
+        tree[ENDS, branch] = branch ^ parent
+        for node in (branch, parent):
+            tree[filled[node], node] = branch
+            filled[node] += 1
+    return tree
 
 
 @cell
@@ -90,8 +101,8 @@ def descend(tree: NDArray, root: int, route: NDArray, outdated_only: bool) -> in
     taxa, count, waiting = taxon_count(tree), 0, 0
     node, entry = root, NOWHERE
     while True:
-        for slot in range(3 if node >= taxa else 0):
-            branch = tree[slot, node]
+        for slot in range(3 if node >= taxa else int(node == root)):
+            branch = tree[slot, node] if node >= taxa else node
             child = across(tree, node, branch)
             is_ready = child < taxa or (tree[TOWARD, child] == branch and not tree[STALE, branch])
             if branch != entry and not (outdated_only and is_ready):
@@ -105,6 +116,20 @@ def descend(tree: NDArray, root: int, route: NDArray, outdated_only: bool) -> in
         count += 1
 
 
+@subroutine
+def list_in_preorder(
+    tree: NDArray, lengths: NDArray, route: NDArray, nodes: NDArray, sizes: NDArray, ordered: NDArray
+) -> None:
+    """Fill in a sample, as `Trees` holds it."""
+    count = descend(tree, 0, route, False)
+    for node in range(tree.shape[1]):
+        route[SPARE, node] = 1
+    for visit in range(count - 1, -1, -1):
+        node, entry = route[NODE, visit], route[ENTRY, visit]
+        route[SPARE, across(tree, node, entry)] += route[SPARE, node]
+        nodes[visit], sizes[visit], ordered[visit] = node, route[SPARE, node], lengths[entry]
+
+
 @cell
 def _table(tree: NDArray, branch: int) -> int:
     return 2 * branch + tree[TABLE_COPY, branch]
@@ -113,7 +138,7 @@ def _table(tree: NDArray, branch: int) -> int:
 @cell
 def _source(tree: NDArray, node: int) -> int:
     taxa = taxon_count(tree)
-    return ~_table(tree, node) if node < taxa else node - taxa + tree[MESSAGE_COPY, node] * (taxa - 2)
+    return ~_table(tree, node) if node < taxa else 2 * (node - taxa) + tree[MESSAGE_COPY, node]
 
 
 @subroutine

@@ -30,17 +30,16 @@ _STYLE = {
     "legend.frameon": False,
     "lines.linewidth": 0.7,
     "lines.markeredgewidth": 0,
-    "savefig.dpi": 300,
 }
 
 
 @contextmanager
-def picture(path: StrPath, width: float, height: float) -> Iterator[Figure]:
+def picture(path: StrPath, width: float, height: float, dpi: float = 300) -> Iterator[Figure]:
     """A figure of this size in inches, saved when the block ends, in the format that the suffix names."""
     with style.context(["default", _STYLE]), atomic_path(path) as partial:
         figure = Figure((width, height), layout="constrained")
         yield figure
-        figure.savefig(partial)
+        figure.savefig(partial, dpi=dpi)
 
 
 def shortened(name: Any, most: int = 32) -> str:
