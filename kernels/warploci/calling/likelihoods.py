@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.calling.packed import Group, PackedGroups, pack_groups, starts_of
+from warploci.calling.packed import Group, PackedGroups, pack_groups
 from warploci.calling.pairhmm_cpu import forward_on_cpu
 from warploci.calling.pairhmm_gpu import forward_on_gpu
 from warploci.calling.pairhmm_wide import redo_in_float64
+from warploci.device.jit import kernel
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
 from warploci.device.transfer import in_parallel
@@ -22,25 +24,38 @@ _CPU_CELLS_AN_ITEM, _GPU_CELLS_AN_ITEM = 100, 1000
 _GROWING_BATCHES = 8
 
 
-def _work_starts(packed: PackedGroups, result_starts: NDArray[np.int64]) -> tuple[NDArray, NDArray]:
-    """The cells before each group, and the bases and results."""
-    bases = packed.read_starts[packed.group_read_starts]
-    columns = packed.haplotype_starts[packed.group_haplotype_starts]
-    return starts_of(np.diff(bases) * np.diff(columns)), bases + columns + result_starts
+@kernel
+def _work_starts(packed: Any) -> NDArray[np.int64]:
+    """Three rows: the cells, the bases and the results before each group."""
+    work = np.zeros((3, len(packed.group_read_starts)), np.int64)
+    for group in range(work.shape[1] - 1):
+        first_read, read_stop = packed.group_read_starts[group], packed.group_read_starts[group + 1]
+        first, stop = packed.group_haplotype_starts[group], packed.group_haplotype_starts[group + 1]
+        bases = packed.read_starts[read_stop] - packed.read_starts[first_read]
+        columns = packed.haplotype_starts[stop] - packed.haplotype_starts[first]
+        for row, amount in enumerate(
+            (bases * columns, bases + columns, (read_stop - first_read) * (stop - first))
+        ):
+            work[row, group + 1] = work[row, group] + amount
+    return work
 
 
-def _cut_reads(packed: PackedGroups, cells: NDArray, items: NDArray, device: Device) -> list[int]:
-    """Where batches of about equal work begin. A large group is cut between its reads."""
-    if device.is_gpu:
-        batch, costs = _GPU_BATCH_CELLS, cells + _GPU_CELLS_AN_ITEM * items
-    else:
-        batch, costs = _CPU_BATCH_CELLS, cells + _CPU_CELLS_AN_ITEM * items
-    cuts = []
-    if costs[-1] > batch:
-        growing = _GROWING_BATCHES if device.is_gpu and device.threads > 1 else 1
-        sizes = np.minimum(np.arange(1, costs[-1] / batch + growing) / growing, 1) * batch
-        cuts = np.interp(sizes.cumsum(), costs, packed.group_read_starts).astype(int).tolist()
-    return sorted({0, *cuts, len(packed.read_starts) - 1})
+def _cut_batches(packed: PackedGroups, work: NDArray[np.int64], device: Device) -> list[tuple[int, int]]:
+    """The read and the result at which each batch begins, and the end. A large group is cut between reads."""
+    batch = _GPU_BATCH_CELLS if device.is_gpu else _CPU_BATCH_CELLS
+    item = _GPU_CELLS_AN_ITEM if device.is_gpu else _CPU_CELLS_AN_ITEM
+    growing = _GROWING_BATCHES if device.is_gpu and device.threads > 1 else 1
+    cells, bases, results = work
+    total, cuts = cells[-1] + item * (bases[-1] + results[-1]), []
+    if total > batch / growing:
+        places = (np.minimum(np.arange(1, total / batch + growing) / growing, 1) * batch).cumsum()
+        costs, group_reads = cells + item * (bases + results), packed.group_read_starts
+        reads = np.interp(places, costs, group_reads).astype(int)
+        reads = reads[reads < group_reads[-1]]
+        groups = np.searchsorted(group_reads, reads, "right") - 1
+        skipped = (reads - group_reads[groups]) * np.diff(packed.group_haplotype_starts)[groups]
+        cuts = list(zip(reads.tolist(), (results[groups] + skipped).tolist(), strict=True))
+    return sorted({(0, 0), *cuts, (len(packed.read_starts) - 1, int(results[-1]))})
 
 
 def packed_read_likelihoods(
@@ -51,9 +66,9 @@ def packed_read_likelihoods(
     The groups' [read, haplotype] matrices follow one another, from `packed.result_starts()`.
     """
     packed = packed.checked()
-    result_starts, group_haplotypes = packed.result_starts(), np.diff(packed.group_haplotype_starts)
-    cells, items = _work_starts(packed, result_starts)
-    likelihoods = np.empty(result_starts[-1])
+    work = _work_starts(packed)
+    cells, _, results = work[:, -1]
+    likelihoods = np.empty(results)
 
     def compute(span: tuple[tuple[int, int], tuple[int, int]]) -> None:
         (first_read, first_result), (read_stop, result_stop) = span
@@ -68,13 +83,8 @@ def packed_read_likelihoods(
         if (bad_read := redo_in_float64(batch, out)) >= 0:
             raise ValueError(f"read {first_read + bad_read} has a quality outside Phred+33, '!' to '~'")
 
-    with use(device, threads, cpu_seconds=cells[-1] / _CELLS_A_CORE_SECOND) as chosen:
-        reads = _cut_reads(packed, cells, items, chosen)
-        groups = np.searchsorted(packed.group_read_starts, reads[:-1], "right") - 1
-        results = (
-            result_starts[groups] + (reads[:-1] - packed.group_read_starts[groups]) * group_haplotypes[groups]
-        )
-        spans = list(pairwise(zip(reads, [*results.tolist(), len(likelihoods)], strict=True)))
+    with use(device, threads, cpu_seconds=cells / _CELLS_A_CORE_SECOND) as chosen:
+        spans = list(pairwise(_cut_batches(packed, work, chosen)))
         if not chosen.is_gpu:
             list(map_batches(compute, spans, chosen, label="Pair-HMM"))
         elif min(chosen.threads, len(spans)) > 1:

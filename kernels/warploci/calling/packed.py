@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from warploci.device.jit import kernel
 
 Text = str | bytes
 Group = tuple[Sequence[Sequence[Text]], Sequence[Text]]
@@ -13,6 +15,7 @@ Group = tuple[Sequence[Sequence[Text]], Sequence[Text]]
 # The columns of `PackedGroups.reads`.
 BASE, BASE_QUALITY, INSERTION_QUALITY, DELETION_QUALITY, GAP_QUALITY = range(5)
 _FIELDS = ("bases", "base_q", "ins_q", "del_q", "gcp")
+_STARTS = ("read_starts", "haplotype_starts", "group_read_starts", "group_haplotype_starts")
 _DTYPES = (np.uint8, np.int64, np.uint8, np.int64, np.int64, np.int64)
 
 
@@ -70,19 +73,27 @@ class PackedGroups(NamedTuple):
             raise ValueError("reads must have the shape (bases, 5), and the other arrays one dimension")
         if len(packed.group_read_starts) != len(packed.group_haplotype_starts):
             raise ValueError("group_read_starts and group_haplotype_starts must be equally long")
-        for name, total, least in [
-            ("read_starts", len(packed.reads), 1),
-            ("haplotype_starts", len(packed.haplotypes), 1),
-            ("group_read_starts", len(packed.read_starts) - 1, 0),
-            ("group_haplotype_starts", len(packed.haplotype_starts) - 1, 0),
-        ]:
-            starts = getattr(packed, name)
-            flat = (starts[1:] <= starts[:-1]).nonzero()[0]
-            if not len(starts) or starts[0] or starts[-1] != total or (starts[flat + 1] < starts[flat]).any():
+        all_starts = (packed.read_starts, *packed[3:])
+        totals = len(packed.reads), len(packed.haplotypes), len(all_starts[0]) - 1, len(all_starts[1]) - 1
+        for name, starts, total, trend in zip(_STARTS, all_starts, totals, _trends(all_starts), strict=True):
+            if not len(starts) or starts[0] or starts[-1] != total or trend < 0:
                 raise ValueError(f"{name} must rise from 0 to {total}")
-            if least and len(flat):
-                raise ValueError(f"{name.removesuffix('_starts')} {flat[0]} is empty")
+            if not trend and not name.startswith("group"):
+                raise ValueError(f"{name.removesuffix('_starts')} {np.diff(starts).argmin()} is empty")
         return packed
+
+
+@kernel
+def _trends(arrays: Any) -> NDArray[np.int64]:
+    """For each array, 1 if it always rises, -1 if it ever falls, and else 0."""
+    trends = np.empty(len(arrays), np.int64)
+    for n, values in enumerate(arrays):
+        rises, falls = True, False
+        for at in range(len(values) - 1):
+            rises &= values[at + 1] > values[at]
+            falls |= values[at + 1] < values[at]
+        trends[n] = -1 if falls else int(rises)
+    return trends
 
 
 def _contiguous(array: object, dtype: type) -> NDArray:
