@@ -17,7 +17,6 @@ from warploci.formats.genotypes import Genotypes
 from warploci.phylo import checkpoint, state
 from warploci.phylo import sampler as sampler_module
 from warploci.phylo.analysis import Options, infer_tree, sample_posterior
-from warploci.phylo.atlas import chart
 from warploci.phylo.diagnostics import effective_size, scale_reduction
 from warploci.phylo.engines import Engine, Room
 from warploci.phylo.history import FIRST_INTERVAL, History
@@ -43,13 +42,17 @@ def simulated(tmp_path):
     return write
 
 
-def sampled(problem, sampler, count, interval):
+def history_of(problem, sampler, count, interval):
     history = History(problem, sampler, FIRST_INTERVAL * count)
     history.interval = interval
     with ThreadPoolExecutor(sampler.engine.device.threads) as pool:
         sampler.start(pool)
         history.advance(count * interval, pool)
-    return history.posterior()
+    return history
+
+
+def sampled(*arguments):
+    return history_of(*arguments).posterior()
 
 
 def no_data(folder, taxa, sites=4):
@@ -95,7 +98,8 @@ def test_each_move_keeps_the_prior(simulated, tmp_path, weights):
     guided = Sampler(guide, priors, 1, 1, 2, [Device()])
     problem = read_problem(no_data(tmp_path, 6), "JC")
     sampler = Sampler(problem, priors, 1, 1, 1, [Device()], weights=weights)
-    sampler.scratch, sampler.atlas = guided.scratch, chart(sampled(guide, guided, 300, 30).samples)
+    sampler.scratch = guided.scratch
+    sampler.learn(history_of(guide, guided, 300, 30).samples)
 
     posterior = sampled(problem, sampler, 4000, 1200)
 
@@ -168,6 +172,30 @@ def test_other_priors_of_the_branches(tmp_path, prior, total, first_share):
     )
 
 
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_the_move_of_all_parameters_keeps_the_prior(tmp_path, partitions):
+    """With what was learnt under other priors. They are wider, as this move is slow in far tails."""
+    (tmp_path / "parts.txt").write_text(
+        "DNA, a = 1-6" if partitions == 1 else "DNA, a = 1\nDNA, b = 2-3\nDNA, c = 4-6"
+    )
+    problem = read_problem(no_data(tmp_path, 4, 6), "HKY+I+G2", tmp_path / "parts.txt")
+    priors, wider = parse_priors("exponential(10)", SET_PRIORS), parse_priors("gamma_dirichlet(2, 3)")
+    sampler = Sampler(problem, priors, 1, 1, 1, [Device()], weights={state.ALL_PARAMETERS: 1, state.NNI: 1})
+    sampler.learn(history_of(problem, Sampler(problem, wider, 1, 1, 2, [Device()]), 300, 1000).samples)
+
+    traces = sampled(problem, sampler, 2000, 400).traces
+
+    assert_follows(traces["TL"], stats.gamma(5, scale=0.1))
+    laws = {
+        "alpha": stats.gamma(3, scale=0.5),
+        "pinvar": stats.uniform(0.3, 0.3),
+        "kappa": stats.betaprime(4, 2),
+    }
+    laws |= {"pi(G)": stats.beta(2, 6)} | ({"m": stats.beta(3, 6, scale=3)} if partitions > 1 else {})
+    for name, law in laws.items():
+        assert_follows(traces[name + "{2}" * (partitions > 1)], law)
+
+
 def test_matrices_are_sampled_by_their_likelihoods(simulated, tmp_path):
     path, _ = simulated(4, 12, "WAG")
     problem = read_problem(path, "mixed{LG, WAG, JTT}")
@@ -219,8 +247,8 @@ def test_kept_likelihoods_are_those_of_the_sampled_states(three_genes, device, c
     problem = read_problem(path, None, partitions)
     with use(device, 1) as chosen:
         sampler = Sampler(problem, parse_priors(), 1, 2, 3, [chosen] * cards)
-        sampler.atlas = chart(
-            sampled(problem, Sampler(problem, parse_priors(), 1, 1, 4, [chosen]), 99, 9).samples
+        sampler.learn(
+            history_of(problem, Sampler(problem, parse_priors(), 1, 1, 4, [chosen]), 99, 30).samples
         )
         posterior = sampled(problem, sampler, 8, 150)
 

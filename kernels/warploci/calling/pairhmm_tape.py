@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.calling.packed import BASE, BASE_QUALITY
-from warploci.calling.pairhmm_model import ANY_BASE, BASE_CODES, ERROR_RATES
+from warploci.calling.pairhmm_model import ANY_BASE, BASE_CODES, ERROR_RATES, LONGEST_FLOAT32_READ
 from warploci.calling.pairhmm_strip import ROWS, row_coefficients, strips_of
 from warploci.device.jit import cell, subroutine
 from warploci.device.lanes import where
@@ -24,8 +24,6 @@ CLOSE_INSERTION, CLOSE_DELETION, EXTEND_INSERTION, EXTEND_DELETION, EXTEND_BACKW
     5 * LANES, 12 * LANES, LANES
 )
 STRIP = ROWS * ROW
-# Rows of equal qualities all round the same way. Beyond this many, float32 can then pass 1e-5 in log10.
-_LONGEST_READ = 304
 _FULL_TAPE = 64  # strips: enough to even out the lanes, and few enough for the cache
 # A word holds a base's four qualities, a byte each, then its code and these flags. A blank row has no flag.
 _CODE_SHIFT, _FILLED, _FIRST, _LAST = 32, 1 << 40, 1 << 41, 1 << 42
@@ -64,7 +62,7 @@ class Tape(NamedTuple):
 
 
 def empty_tape(read_lengths: NDArray[np.int64]) -> Tape:
-    largest = strips_of(min(read_lengths.max(), _LONGEST_READ))
+    largest = strips_of(min(read_lengths.max(), LONGEST_FLOAT32_READ))
     strips = _FULL_TAPE + largest + 1
     return Tape(
         aligned_zeros(strips * STRIP, np.float32),

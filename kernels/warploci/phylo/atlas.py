@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.phylo.state import Trees
+from warploci.phylo.ellipsoids import Ellipsoids, fit_ellipsoids
+from warploci.phylo.state import Samples
 
 KEY_BITS = 62
 _FLATTENING = 0.7  # rare divisions are proposed more often than they were seen
@@ -37,6 +38,7 @@ class Atlas(NamedTuple):
     divisions: NDArray
     starts: NDArray
     shift: int
+    ellipsoids: Ellipsoids
 
 
 def taxon_keys(taxa: int) -> NDArray:
@@ -84,15 +86,16 @@ def _divisions(nodes: NDArray, sizes: NDArray, lengths: NDArray) -> NDArray:
     return found
 
 
-def chart(trees: Trees) -> Atlas:
+def chart(sampled: Samples, group_sizes: NDArray) -> Atlas:
     """Each run learns from its own samples alone, so that the runs stay independent."""
-    runs, samples, branches = trees.nodes.shape
+    runs, samples, branches = sampled.nodes.shape
     chosen = slice(None, None, -(1 + samples * branches // _MOST_BRANCHES))
     by_run = [
-        _divisions(*(array[run, chosen] for array in trees)) if samples else np.zeros(0, DIVISION)
+        _divisions(*(array[run, chosen] for array in sampled.trees)) if samples else np.zeros(0, DIVISION)
         for run in range(runs)
     ]
     shift = KEY_BITS - max(map(len, by_run)).bit_length()
     bounds, firsts = np.arange((1 << KEY_BITS - shift) + 1) << shift, np.cumsum([0, *map(len, by_run)])
     starts = np.array([np.searchsorted(own["clade"], bounds) for own in by_run]) + firsts[:-1, None]
-    return Atlas(taxon_keys((branches + 3) // 2), np.concatenate(by_run), starts, shift)
+    ellipsoids = fit_ellipsoids(sampled.parameters, sampled.lengths, group_sizes)
+    return Atlas(taxon_keys((branches + 3) // 2), np.concatenate(by_run), starts, shift, ellipsoids)

@@ -18,7 +18,8 @@ from warploci.phylo.draws import uniform, uniform_at
 from warploci.phylo.jumps import jump, move_all_branches
 from warploci.phylo.layout import Work
 from warploci.phylo.likelihood import partition_log_likelihood
-from warploci.phylo.parameter_moves import move_parameters, parameter_prior
+from warploci.phylo.parameter_moves import move_parameters, parameter_prior, rescaling_prior
+from warploci.phylo.parameters import SHARE
 from warploci.phylo.priors import LengthPrior
 from warploci.phylo.pruning import Buffers, follow_plans
 from warploci.phylo.state import Chains, Samples, Scratch, Target
@@ -71,6 +72,8 @@ def log_length_prior(prior: LengthPrior, lengths: NDArray) -> float:
 @subroutine
 def _move_kind(target: Target, generation: int) -> int:
     """All chains make the same kind of move at once, so that on a GPU they take about equally long."""
+    if uniform_at(target.deck_start + np.uint64(generation - 1)) > target.deck[state.ALL_PARAMETERS - 1]:
+        return state.REST
     drawn, kind = uniform_at(target.deck_start + np.uint64(generation)), 0
     for bound in target.deck:
         kind += bound < drawn
@@ -90,6 +93,8 @@ def _move_tree(
     power: float,
 ) -> float:
     node, stem, route = chain.node, tree[chain.slot, chain.node], scratch.routes[run]
+    if kind == state.REST:
+        return -math.inf
     if kind == state.BRANCH:
         return moves.scale_branch(chain, tree, lengths, stem, step)
     if kind == state.SHIFT:
@@ -138,8 +143,8 @@ def _propose(
     _copy(tree, scratch.trees[number])
     _copy(lengths, scratch.lengths[number])
 
+    power = chains.ladders[run, rung].power
     if kind < state.SHAPE:
-        power = chains.ladders[run, rung].power
         chain.log_hastings = _move_tree(
             chain, tree, lengths, scratch, atlas, run, kind, tunings[0].step, power
         )
@@ -149,11 +154,25 @@ def _propose(
         parameters, spectra = chains.parameters[number], work.spectra[number]
         _copy(parameters, scratch.parameters[number])
         _copy(spectra, scratch.spectra[number])
-        move_parameters(chain, target, kind, tunings, parameters, chains.parts[number])
+        move_parameters(
+            chain,
+            target,
+            atlas.ellipsoids,
+            run,
+            kind,
+            power,
+            lengths.sum(),
+            tunings,
+            parameters,
+            chains.parts[number],
+        )
         for partition in range(len(parameters)):
             if chains.parts[number, partition].log_ratio > -math.inf:
+                is_new_matrix = (
+                    kind >= state.RATE and target.group_sizes[partition, state.RATE - state.SHAPE :].any()
+                )
                 spectrum.set_spectrum(
-                    target.process, partition, parameters[partition], spectra[partition], kind >= state.RATE
+                    target.process, partition, parameters[partition], spectra[partition], is_new_matrix
                 )
         outdate_all(tree)
         plan[0, layout.WANTS_ROOT] = True
@@ -168,18 +187,44 @@ def _forget_overwritten(tree: NDArray, plan: NDArray, first_step: int) -> None:
 
 
 @subroutine
+def _rescale(target: Target, chains: Chains, work: Work, number: int, total: float) -> None:
+    """Bring the partitions' shares back to a sum of 1. Their likelihoods stay as they are."""
+    parameters, lengths = chains.parameters[number], work.lengths[number]
+    for branch in range(len(lengths)):
+        lengths[branch] *= total
+    for partition in range(len(parameters)):
+        parameters[partition, SHARE] /= total
+        spectrum.set_spectrum(
+            target.process, partition, parameters[partition], work.spectra[number, partition], False
+        )
+    chains.records[number].length_prior = log_length_prior(target.lengths, lengths)
+    outdate_all(chains.trees[number])
+
+
+@subroutine
 def _settle_parameters(
-    chain: Any, number: int, power: float, tunings: NDArray, chains: Chains, scratch: Scratch, work: Work
+    target: Target, number: int, power: float, tunings: NDArray, chains: Chains, scratch: Scratch, work: Work
 ) -> bool:
     """Returns whether all partitions took their new values."""
-    parts, is_whole = chains.parts[number], True
+    chain, parts = chains.records[number], chains.parts[number]
+    is_whole, is_stretched, total = True, False, 0.0
+    for partition in range(len(parts)):
+        total += scratch.parameters[number, partition, SHARE]
     for first in range(len(parts)):
         partner, gain = parts[first].partner, 0.0
         members = range(first, partner + 1, max(partner - first, 1))
+        growth = chains.parameters[number, first, SHARE] - scratch.parameters[number, first, SHARE]
+        growth *= partner == first  # partners only trade
+        if growth:
+            gain = rescaling_prior(target, work.lengths[number], total + growth) - rescaling_prior(
+                target, work.lengths[number], total
+            )
         for partition in members:
             part = parts[partition]
             gain += power * (part.proposed - part.log_likelihood) + part.log_ratio
         is_accepted = math.log(uniform(chain)) < gain
+        if is_accepted and growth:
+            total, is_stretched = total + growth, True
         for partition in members:
             tune_step(tunings[partition], is_accepted)
             if not is_accepted:
@@ -187,6 +232,8 @@ def _settle_parameters(
                 work.flips[number, partition] ^= 1
                 _copy(scratch.parameters[number, partition], chains.parameters[number, partition])
                 _copy(scratch.spectra[number, partition], work.spectra[number, partition])
+    if is_stretched:
+        _rescale(target, chains, work, number, total)
     return is_whole
 
 
@@ -204,7 +251,10 @@ def _settle(
         parts[partition].proposed = partition_log_likelihood(target.process, work, number, partition)
         gain += power * (parts[partition].proposed - parts[partition].log_likelihood)
     if kind >= state.SHAPE:
-        is_accepted, is_whole = True, _settle_parameters(chain, number, power, tunings, chains, scratch, work)
+        is_accepted, is_whole = (
+            True,
+            _settle_parameters(target, number, power, tunings, chains, scratch, work),
+        )
     else:
         gain += chain.proposed_length_prior - chain.length_prior + chain.log_hastings
         is_accepted = is_whole = math.log(uniform(chain)) < gain

@@ -40,5 +40,7 @@ def stride(chain: Any, step: float) -> float:
 
 
 @subroutine
-def normal(chain: Any) -> float:
-    return math.sqrt(-2 * math.log(uniform(chain))) * math.cos(2 * math.pi * uniform(chain))
+def renewed(chain: Any, value: float, angle: float) -> float:
+    """A step that keeps the standard normal law (Cotter et al., Stat Sci 28:424, 2013)."""
+    normal = math.sqrt(-2 * math.log(uniform(chain))) * math.cos(2 * math.pi * uniform(chain))
+    return math.cos(min(angle, math.pi / 2)) * value + math.sin(min(angle, math.pi / 2)) * normal

@@ -6,7 +6,6 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from warploci.phylo.atlas import chart
 from warploci.phylo.checkpoint import Saved
 from warploci.phylo.parameters import named_traces
 from warploci.phylo.posterior import BURN_IN, TreePosterior
@@ -23,6 +22,7 @@ _STAGE_ENDS = (250, 500, *range(1000, MOST_SAMPLES + 1, 1000))
 class History:
     def __init__(self, problem: Problem, sampler: Sampler, limit: int) -> None:
         self.problem, self.sampler, self.interval, self._charted = problem, sampler, FIRST_INTERVAL, 0
+        self._summarised: TreePosterior | None = None
         self._room = sampler.new_samples(min(limit // FIRST_INTERVAL, MOST_SAMPLES) + 1)
 
     @property
@@ -38,7 +38,9 @@ class History:
 
     def _chart(self, count: int) -> None:
         self._charted = count
-        self.sampler.atlas = chart(self._room.chosen(slice(int(BURN_IN * count), count)).trees)
+        if count:
+            kept = self._room.chosen(slice(int(BURN_IN * count), count))
+            self.sampler.learn(kept, count * self.interval, self.posterior(count).parameter_lag)
 
     def begin_stage(self) -> None:
         if self.sampler.generation == MOST_SAMPLES * self.interval:
@@ -47,13 +49,19 @@ class History:
                 array[:, : MOST_SAMPLES // 2 + 1] = array[:, ::2]
         self._chart(self.sampler.generation // self.interval + 1)
 
-    def posterior(self) -> TreePosterior:
-        samples = self.samples
+    def posterior(self, count: int | None = None) -> TreePosterior:
+        """Of the first `count` samples, or of all so far."""
+        samples = self.samples.chosen(slice(count))
+        generations = self.interval * np.arange(samples.nodes.shape[1])
+        if self._summarised is not None and np.array_equal(self._summarised.generations, generations):
+            return self._summarised
         traces = {"lnLike": samples.logs[..., 0], "lnPrior": samples.logs[..., 1]}
         traces["TL"] = samples.lengths.sum(axis=-1, dtype=float)
         traces |= named_traces(self.problem, self.sampler.parameters, samples.parameters)
-        generations = self.interval * np.arange(samples.nodes.shape[1])
-        return TreePosterior(self.problem.taxa, generations, samples.trees, traces, self.problem.note)
+        self._summarised = TreePosterior(
+            self.problem.taxa, generations, samples.trees, traces, self.problem.note
+        )
+        return self._summarised
 
     def _arrays(self) -> dict[str, np.ndarray]:
         sampled = {f"sampled_{name}": array for name, array in self.samples._asdict().items()}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from warploci.device.jit import subroutine
 from warploci.phylo.atlas import Atlas
-from warploci.phylo.draws import normal, pick, uniform
+from warploci.phylo.draws import pick, renewed, uniform
 from warploci.phylo.tree import (
     ENDS,
     ENTRY,
@@ -206,13 +206,9 @@ def move_all_branches(
     step: float,
     power: float,
 ) -> float:
-    """A Crank-Nicolson step (Cotter et al., Stat Sci 28:424, 2013) toward the lengths that were learnt.
-
-    Each root is the length of a vector with a normal law, so that short branches need no boundary.
-    """
+    """Toward the lengths that were learnt for this topology, as far as the run has seen it."""
     _survey(tree, atlas, run, route, places)
-    angle, log_ratio = min(step, math.pi / 2), 0.0
-    keep, renew = math.cos(angle), math.sin(angle)
+    log_ratio = 0.0
     for node in range(taxon_count(tree), len(places)):
         for side in range(2 * (places[node].division != _UNSEEN)):
             division, child = atlas.divisions[places[node].division], places[places[node].children[side]]
@@ -226,9 +222,9 @@ def move_all_branches(
             width, old = 2 / 3 * centre * spread / mean, lengths[child.branch] ** (1 / 3)
             centre -= 0.25 * width * width / centre
             before = (old - centre) / width
-            after = keep * before + renew * normal(chain)
-            new = abs(centre + width * after)
-            if centre + width * after > 0:
+            after = renewed(chain, before, step)
+            new = centre + width * after
+            if new > 0:
                 lengths[child.branch] = new**3
                 log_ratio += (after * after - before * before) / 2 + 2 * math.log(new / old)
     outdate_all(tree)

@@ -16,7 +16,7 @@ from warploci.phylo.parsimony import regraft_costs, regraft_on_route
 from warploci.phylo.tree import ENTRY, NODE, STALE, across, next_branch, outdate_all, regraft, taxon_count
 
 _EXTENSION = 0.5  # the chance of walking on past a branch
-_GUIDANCE = 0.5  # a place that needs one more change is exp(0.5) times less likely to be proposed
+_GUIDANCES = (0.5, 1.5)  # a place that needs one more change is proposed exp(-guidance) times as often
 _LONGEST_SHOT = 30.0
 
 
@@ -48,21 +48,14 @@ def scale_tree(chain: Any, tree: NDArray, lengths: NDArray, step: float) -> floa
 
 
 @subroutine
-def _divide(chain: Any, tree: NDArray, lengths: NDArray, first: int, second: int, total: float) -> None:
-    share = uniform(chain)
-    lengths[first], lengths[second] = share * total, (1 - share) * total
-    tree[STALE, first] = tree[STALE, second] = 1
-
-
-@subroutine
 def slide_node(chain: Any, tree: NDArray, lengths: NDArray, stem: int, step: float) -> float:
-    """Rescale the path through the cursor's node, and put the node anywhere on it."""
-    other, change = (
-        next_branch(tree, chain.node, stem, 1 + pick(chain, 2)),
-        stride(chain, step),
-    )
-    _divide(chain, tree, lengths, stem, other, (lengths[stem] + lengths[other]) * math.exp(change))
-    return 2 * change
+    """Move the cursor's node along the path through it."""
+    other = next_branch(tree, chain.node, stem, 1 + pick(chain, 2))
+    total, product = lengths[stem] + lengths[other], lengths[stem] * lengths[other]
+    odds = lengths[stem] / lengths[other] * math.exp(stride(chain, step))
+    lengths[stem], lengths[other] = total * odds / (1 + odds), total / (1 + odds)
+    tree[STALE, stem] = tree[STALE, other] = 1
+    return math.log(lengths[stem] * lengths[other] / product)
 
 
 @subroutine
@@ -74,7 +67,9 @@ def _refit_lengths(
         return 0.0
     left_behind, divided = lengths[leading] + lengths[trailing], lengths[target]
     lengths[trailing], tree[STALE, trailing] = left_behind, 1
-    _divide(chain, tree, lengths, leading, target, divided)
+    share = uniform(chain)
+    lengths[leading], lengths[target] = share * divided, (1 - share) * divided
+    tree[STALE, leading] = tree[STALE, target] = 1
     return math.log(divided / left_behind)
 
 
@@ -84,18 +79,19 @@ def extend_and_regraft(
 ) -> float:
     """Move `node`, with all beyond `stem`, along a random walk. A walk of one step is an NNI."""
     taxa, turns = taxon_count(tree), 1 + pick(chain, 2)
-    leading = next_branch(tree, node, stem, turns)
-    trailing = next_branch(tree, node, stem, 3 - turns)
+    if across(tree, node, next_branch(tree, node, stem, turns)) < taxa:
+        turns = 3 - turns
+    leading, trailing = next_branch(tree, node, stem, turns), next_branch(tree, node, stem, 3 - turns)
     near, far, target = node, across(tree, node, leading), leading
     if far < taxa:
         return 0.0
     while target == leading or (extends and far >= taxa and uniform(chain) < _EXTENSION):
         near, target = far, next_branch(tree, far, target, 1 + pick(chain, 2))
         far = across(tree, near, target)
-    # A walk must stop at a tip, but only chooses to elsewhere.
+    # A walk must stop at a tip, and cannot set out toward one. Elsewhere it has the choice.
     more_stops_back = int(across(tree, node, trailing) >= taxa) - int(far >= taxa)
     regraft(tree, node, leading, trailing, near, target)
-    log_ratio = more_stops_back * math.log(1 - _EXTENSION) if extends else 0.0
+    log_ratio = more_stops_back * math.log(2 * (1 - _EXTENSION * extends))
     return log_ratio + _refit_lengths(chain, tree, lengths, leading, trailing, target)
 
 
@@ -104,13 +100,13 @@ def guided_regraft(
     chain: Any, tree: NDArray, lengths: NDArray, stem: int, route: NDArray, sets: NDArray, weights: NDArray
 ) -> float:
     """Move the cursor's node, with all beyond `stem`, to any branch, but most likely a parsimonious one."""
-    node = chain.node
+    node, guidance = chain.node, _GUIDANCES[pick(chain, len(_GUIDANCES))]
     count, least = regraft_costs(tree, node, stem, route, sets, weights), math.inf
     for visit in range(count):
         least = min(least, weights[visit])
     here = elsewhere = 0.0
     for visit in range(count):
-        weight = math.exp(-min(_GUIDANCE * (weights[visit] - least), _LONGEST_SHOT)) * (
+        weight = math.exp(-min(guidance * (weights[visit] - least), _LONGEST_SHOT)) * (
             weights[visit] < math.inf
         )
         if across(tree, route[NODE, visit], route[ENTRY, visit]) == node:
@@ -118,7 +114,7 @@ def guided_regraft(
         weights[visit] = weight
         elsewhere += weight
     if elsewhere == 0:
-        return 0.0
+        return -math.inf
     chosen, left, others = 0, uniform(chain) * elsewhere, 0.0
     for visit in range(count):
         chosen = visit if left > 0 and weights[visit] > 0 else chosen

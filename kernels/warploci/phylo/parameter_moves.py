@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from warploci.device.jit import subroutine
 from warploci.phylo import state
-from warploci.phylo.draws import pick, stride
+from warploci.phylo.draws import pick, renewed, stride
+from warploci.phylo.ellipsoids import TINY, Ellipsoids
 from warploci.phylo.parameters import ALPHA, FREQUENCIES, GROUPS, LOWER, MATRIX, POWER, RATE, SHARE, UPPER
 from warploci.phylo.spectrum import Process
 from warploci.phylo.state import Target
@@ -31,16 +32,22 @@ def parameter_prior(densities: NDArray, values: NDArray) -> float:
 
 
 @subroutine
-def _scale_share(chain: Any, shares: NDArray, step: float) -> float:
-    """Multiply one of some shares, and bring their sum back to 1. A small share is the less well known."""
-    which, total = pick(chain, len(shares)), 0.0
-    change = stride(chain, step)
-    shares[which] *= math.exp(change)
+def _normalise(shares: NDArray) -> float:
+    """Returns the change of the sum of their logs."""
+    total = 0.0
     for share in shares:
         total += share
     for index in range(len(shares)):
         shares[index] /= total
-    return change - len(shares) * math.log(total)
+    return -len(shares) * math.log(total)
+
+
+@subroutine
+def _scale_share(chain: Any, shares: NDArray, step: float) -> float:
+    """Multiply one of some shares, and bring their sum back to 1."""
+    which, change = pick(chain, len(shares)), stride(chain, step)
+    shares[which] *= math.exp(change)
+    return change + _normalise(shares)
 
 
 @subroutine
@@ -69,8 +76,51 @@ def _trade_rates(chain: Any, one: NDArray, other: NDArray, step: float) -> float
 
 
 @subroutine
+def _move_all(
+    chain: Any,
+    learnt: Ellipsoids,
+    place: tuple[int, int],
+    sizes: NDArray,
+    values: NDArray,
+    length: float,
+    step: float,
+    power: float,
+) -> float:
+    """Toward what was learnt, along each of its independent directions."""
+    log_ratio = 0.0 if learnt.ranks[place] else -math.inf
+    whitening, colouring, centres = learnt.whitening[place], learnt.colouring[place], learnt.centres[place]
+    for direction in range(learnt.ranks[place]):
+        before = whitening[direction, SHARE] * math.log(length)
+        for n, value in enumerate(values):
+            if whitening[direction, n]:
+                before += whitening[direction, n] * (math.log(value + TINY) - centres[n])
+        before *= math.sqrt(power)
+        after = renewed(chain, before, step)
+        log_ratio += (after * after - before * before) / 2
+        for n in range(len(values)):
+            change = colouring[direction, n] * (after - before) / math.sqrt(power)
+            if change:
+                values[n] *= math.exp(change)
+                log_ratio += change
+    for group in (state.INVARIANT_SHARE, state.RATE, state.FREQUENCY):
+        size = sizes[group - state.SHAPE]
+        if size:
+            log_ratio += _normalise(values[_FIRSTS[group - state.SHAPE] :][:size])
+    return log_ratio
+
+
+@subroutine
 def move_parameters(
-    chain: Any, target: Target, kind: int, tunings: NDArray, parameters: NDArray, parts: NDArray
+    chain: Any,
+    target: Target,
+    learnt: Ellipsoids,
+    run: int,
+    kind: int,
+    power: float,
+    length: float,
+    tunings: NDArray,
+    parameters: NDArray,
+    parts: NDArray,
 ) -> None:
     """Sets each partition's partner, and its log ratio: that of Hastings times that of the priors."""
     for partition in range(len(parts)):
@@ -80,8 +130,11 @@ def move_parameters(
         _pair_off(chain, parts)
     for partition in range(len(parts)):
         part, values, step = parts[partition], parameters[partition], tunings[partition].step
-        first, size = _FIRSTS[kind - state.SHAPE], target.group_sizes[partition, kind - state.SHAPE]
-        if not size or (kind == state.PARTITION_RATE and part.partner == partition):
+        group, sizes = min(kind, state.PROTEIN_MATRIX) - state.SHAPE, target.group_sizes[partition]
+        first, size = _FIRSTS[group], sizes[group]
+        if kind == state.ALL_PARAMETERS:
+            part.log_ratio += _move_all(chain, learnt, (run, partition), sizes, values, length, step, power)
+        elif not size or (kind == state.PARTITION_RATE and part.partner == partition):
             part.log_ratio = -math.inf
         elif kind == state.SHAPE:
             change = stride(chain, step)
@@ -96,3 +149,18 @@ def move_parameters(
                 chain, values, parameters[part.partner], math.hypot(step, tunings[part.partner].step)
             )
         part.log_ratio += parameter_prior(target.densities[partition], values)
+
+
+@subroutine
+def rescaling_prior(target: Target, lengths: NDArray, total: float) -> float:
+    """The log prior, up to a constant, of the partitions' shares coming to `total`, and the branches being
+    stretched to make that 1 again.
+    """
+    prior, length, weight = target.lengths, 0.0, 0.0
+    for each in lengths:
+        length += each
+        if not prior.shortest <= each * total <= prior.longest:
+            return -math.inf
+    for densities in target.densities:
+        weight += densities[POWER, SHARE] + 1
+    return (prior.shape - weight) * math.log(total) - prior.rate * length * total

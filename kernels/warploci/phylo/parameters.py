@@ -94,7 +94,7 @@ def set_up_parameters(problem: Problem, priors: Mapping[str, Law]) -> Parameters
             np.stack(np.broadcast_arrays(powers, *rest), 1),
             constant + log_constant,
         )
-        densities[:, LOWER, SHARE] *= start[:, SHARE]
+        densities[:, LOWER:, SHARE] = 0, np.inf  # a move leaves them to be brought back to a sum of 1
         sizes[:, GROUPS.index(SHARE)] = 1
     is_outside = (start < densities[:, LOWER]) | (start > densities[:, UPPER])
     start[is_outside] = densities[:, LOWER:].mean(axis=1)[is_outside]

@@ -99,6 +99,15 @@ class TreePosterior:
     def converged(self) -> bool:
         return all(check.passed for check in self.checks)
 
+    @property
+    def parameter_lag(self) -> float:
+        """How many times more sampling the parameters lack than the splits do."""
+        _, error, ess, _ = self.checks
+        # The limit on the PSRF takes about twice the least ESS.
+        return float(
+            np.nan_to_num(2 * ess.limit / ess.value / ((error.value / error.limit) ** 2 + 1e-6), nan=1)
+        )
+
     @cached_property
     def majority(self) -> list[Branch]:
         return self.all_splits.branches(np.flatnonzero(self.all_splits.probabilities > 0.5))

@@ -27,19 +27,27 @@ from warploci.phylo.tuning import new_ladders, swap_rate
 # Where only variable sites are seen, a short tree may be ruled out.
 _FIRST_LENGTH, _FIRST_CONDITIONED_LENGTH = 0.02, 0.2
 _FIRST_STEP = 0.3
+_LEARNING_GENERATIONS = 3000
 _WAKING_SECONDS = 5e-5  # what it costs to hand work to a thread
 _SECONDS_AT_ONCE = 0.5  # a kernel cannot be interrupted
 _GENERATIONS_A_TURN = 1000  # where runs take turns, as each turn begins with a whole likelihood
 
 
-def move_weights(group_sizes: NDArray, taxa: int) -> dict[int, float]:
-    """How often each kind of move is made. Those that recompute the whole tree are rarer in a large one."""
-    whole = min(1.0, 3 / math.sqrt(taxa))
-    of_groups = whole * np.minimum(group_sizes.max(axis=0), np.maximum(group_sizes.max(axis=0) / 3, 1))
+def move_weights(group_sizes: NDArray, taxa: int, generation: int, lag: float) -> dict[int, float]:
+    """How often each kind of move is made. Those that recompute the whole tree are rarer in a large one.
+
+    `lag` is how much further the parameters are from convergence than the splits.
+    """
+    whole = min(1.0, 3 / math.sqrt(taxa)) * round(float(np.clip(math.sqrt(lag), 0.4, 4)), 1)
+    sizes = group_sizes.max(axis=0)
+    # Moves of single parameters matter most until there is something to learn from.
+    singly = whole * float(np.clip(_LEARNING_GENERATIONS / (generation + 1), 0.25, 2))
+    of_groups = singly * np.minimum(sizes, np.maximum(sizes / 3, 1))
     return {
         state.BRANCH: 3, state.SHIFT: 12, state.SLIDE: 3,
         state.NNI: 3, state.SPR: 4, state.TBR: 3, state.GUIDED_SPR: 8, state.JUMP: 12,
-        state.ALL_BRANCHES: whole, state.TREE_LENGTH: whole,
+        state.ALL_BRANCHES: whole, state.TREE_LENGTH: singly,
+        state.ALL_PARAMETERS: whole * math.sqrt(sizes.sum()) / 2,
     } | dict(enumerate(of_groups.tolist(), state.SHAPE))  # fmt: skip
 
 
@@ -69,15 +77,13 @@ class Sampler:
             length_prior(priors["branch_prior"], taxa),
         )
         self.engine = make_engine(problem, runs, rungs, devices, budget)
-        weights = weights or move_weights(self.parameters.sizes, taxa)
-        deck = np.cumsum([weights.get(kind, 0.0) for kind in range(state.MOVE_KINDS)])
         self.target = Target(
             new_process(problem),
             self.parameters.sizes,
             self.parameters.densities,
             lengths,
             self.parameters.log_constant + lengths.log_constant(taxa),
-            deck / deck[-1],
+            np.zeros(state.MOVE_KINDS),
             generator.integers(2**64, dtype=np.uint64),
             swap_rate(rungs),
             self.engine.room.copies > 1,
@@ -101,7 +107,8 @@ class Sampler:
             np.zeros((runs, 2 * taxa - 2)),
             np.zeros((runs, 2 * taxa - 2), PLACE),
         )
-        self.atlas, self._generator = chart(self.new_samples(0).trees), generator
+        self._generator, self._weights = generator, weights
+        self.learn(self.new_samples(0))
         self._turns = [
             (first, first + self.engine.room.chains) for first in range(0, count, self.engine.room.chains)
         ]
@@ -112,6 +119,13 @@ class Sampler:
         self._is_by_runs = isinstance(self.engine, CpuEngine) and len(self._turns) == 1
         self._is_by_runs &= by_runs <= seconds / threads + _WAKING_SECONDS * threads
         self.stride = math.ceil(_SECONDS_AT_ONCE / seconds) if len(self._turns) == 1 else _GENERATIONS_A_TURN
+
+    def learn(self, samples: Samples, generation: int = 0, lag: float = 1) -> None:
+        """Set the atlas and the mix of moves, for a stage that begins after `generation`."""
+        self.atlas = chart(samples, self.parameters.sizes)
+        weights = self._weights or move_weights(self.parameters.sizes, self.engine.taxa, generation, lag)
+        deck = np.cumsum([weights.get(kind, 0.0) for kind in range(state.MOVE_KINDS)])
+        self.target.deck[:] = deck / deck[-1]
 
     def _take_turn(self, chains: ChainRange, pool: Executor) -> None:
         """Compute the chains' messages afresh. They are the same however they came about."""

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.phylo.parameters import GROUPS
 from warploci.phylo.priors import LengthPrior
 from warploci.phylo.spectrum import Process
 
-# The kinds of move. Those from SHAPE on change the `GROUPS` of parameters, in their order.
-BRANCH, SHIFT, SLIDE, NNI, SPR, TBR, GUIDED_SPR, JUMP, ALL_BRANCHES, TREE_LENGTH = range(10)
-MOVE_KINDS = TREE_LENGTH + 1 + len(GROUPS)
-SHAPE, INVARIANT_SHARE, PARTITION_RATE, RATE, FREQUENCY, PROTEIN_MATRIX = range(TREE_LENGTH + 1, MOVE_KINDS)
+# The kinds of move. Those from SHAPE on change parameters: the `GROUPS` in their order, and then all at once.
+# After that the branches are rescaled, so the next generation is a REST, which only recomputes the messages.
+BRANCH, SHIFT, SLIDE, NNI, SPR, TBR, GUIDED_SPR, JUMP, ALL_BRANCHES, TREE_LENGTH, REST = range(11)
+SHAPE, INVARIANT_SHARE, PARTITION_RATE, RATE, FREQUENCY, PROTEIN_MATRIX, ALL_PARAMETERS = range(11, 18)
+MOVE_KINDS = 18
 
 CHAIN = np.dtype(
     [
