@@ -84,7 +84,19 @@ def main():
         )
         config = {"device": options.device, "reads": {"reference": "genome.fa", "samples": "samples.tsv"}}
         Path(folder, "config.json").write_text(json.dumps(config))
-        workflow = ["snakemake", "-Fs", SNAKEFILE, "-c", str(options.threads), "--configfile", "config.json"]
+        workflow = [
+            sys.executable,
+            "-m",
+            "snakemake",
+            "--scheduler",
+            "greedy",
+            "-Fs",
+            SNAKEFILE,
+            "-c",
+            str(options.threads),
+            "--configfile",
+            "config.json",
+        ]
         report("workflow", workflow, folder)
         if shutil.which("bcftools"):
             cuts = [options.length * n // options.threads for n in range(options.threads + 1)]

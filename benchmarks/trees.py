@@ -19,7 +19,6 @@ from warploci.device.select import use
 from warploci.device.simd import INSTRUCTION_SET
 from warploci.formats.alignments import read_alignment
 from warploci.phylo import state
-from warploci.phylo.history import History
 from warploci.phylo.likelihood import planned_engine
 from warploci.phylo.priors import parse_priors
 from warploci.phylo.problem import read_problem
@@ -73,10 +72,10 @@ def sampler_rate(path, model, weights, device, pool, seconds):
     problem = read_problem(path, model)
     sampler = Sampler(problem, parse_priors(), 1, 4, 1, [device], weights=weights)
     sampler.start(pool)
-    history, samples = History(problem, sampler, 2000), sampler.new_samples(1)
+    samples = sampler.new_samples(251)
     if weights is None:  # some of its own moves need an atlas
-        history.advance(history.stage_end, pool)
-        history.begin_stage()
+        sampler.advance(1250, samples, 5, pool)
+        sampler.learn(samples.chosen(slice(60, None)), 20_000)
 
     def advance(count):
         sampler.advance(sampler.generation + count, samples, 2**62, pool)

@@ -167,7 +167,7 @@ if "reads" in settings:
             sample=SAMPLE_NAME,
         conda:
             DEVICE_ENV
-        threads: lambda wildcards, input: min(16, 1 + int(input.size_mb / MB_A_THREAD))
+        threads: lambda wildcards, input: min(8, 1 + int(input.size_mb / MB_A_THREAD))
         resources:
             mem_mb=growing(3000),
             runtime=growing(20, 0.002),

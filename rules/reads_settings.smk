@@ -31,8 +31,8 @@ ALIGNMENTS = {
 }
 SHARDS = calling.shard_count(READS["shards"], SAMPLES)
 PARTS = [f"results/variants/parts/{n + 1}of{SHARDS}" for n in range(SHARDS)] if SHARDS > 1 else []
-# Each thread holds a window of all samples, so a large cohort uses its cores through shards.
-CALLING_THREADS = min(16, max(4, 128 // len(SAMPLES)))
+# Each thread holds a window of all samples, and many wait for the interpreter. More cores are used through shards.
+CALLING_THREADS = min(8, max(4, 128 // len(SAMPLES)))
 CALLING_MB = 3000 + 10 * len(SAMPLES)
 
 

@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 Alignments = Mapping[str, Sequence[AlignmentPath]]
 
 # A window holds the bases of 10,000 positions at 30x, within what one thread and all threads may hold.
-_WINDOW_BASES_A_SAMPLE, _LEAST_WINDOW_BASES, _MOST_BASES = 300_000, 4_000_000, 120_000_000
+_WINDOW_BASES_A_SAMPLE, _LEAST_WINDOW_BASES, _MOST_BASES = 300_000, 8_000_000, 120_000_000
 # A piece is worth a seek in each file, and small enough that its records may wait in memory.
 _PIECE_BYTES, _PIECE_BYTES_A_FILE, _PIECES_A_THREAD = 32 << 20, 4 << 20, 4
 _LEAST_PIECE_BYTES_A_FILE = 1 << 18

@@ -14,7 +14,7 @@ from warploci.formats.sample_sheet import SampleFiles
 Samples = Mapping[str, SampleFiles]
 
 _SEXES = {"male": MALE, "female": FEMALE}
-_BYTES_A_SHARD, _MOST_SHARDS = 8 << 30, 1000
+_BYTES_A_SHARD, _MOST_SHARDS = 2 << 30, 1000
 _PLAIN_OPTIONS = ("targets", "min_quality", "min_mapping_quality", "max_depth", "filters")
 
 

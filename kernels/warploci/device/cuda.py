@@ -162,3 +162,46 @@ class CudaKernel:
 def blocks_for(items: int, per_block: int) -> int:
     """How many blocks cover `items`."""
     return -(-items // per_block)
+
+
+class Recording:
+    """Launches on the current card, between an upload and a download, to be repeated at the cost of one call.
+
+    Each transfer is a (source, target) pair of whole arrays, of which the host's must be pinned.
+    """
+
+    def __init__(
+        self, upload: tuple[Any, Any], launch: Callable[[], None], download: tuple[Any, Any]
+    ) -> None:
+        import cupy
+
+        runtime, self._arrays = cupy.cuda.runtime, (upload, download)
+        self._card, self._stream = cupy.cuda.Device(), cupy.cuda.Stream(non_blocking=True)
+        self._card.synchronize()
+        with self._stream:
+            self._stream.begin_capture()
+            source, target = upload
+            runtime.memcpyAsync(
+                target.data.ptr,
+                source.ctypes.data,
+                source.nbytes,
+                runtime.memcpyHostToDevice,
+                self._stream.ptr,
+            )
+            launch()
+            source, target = download
+            runtime.memcpyAsync(
+                target.ctypes.data,
+                source.data.ptr,
+                source.nbytes,
+                runtime.memcpyDeviceToHost,
+                self._stream.ptr,
+            )
+            self._graph = self._stream.end_capture()
+
+    def start(self) -> None:
+        with self._card:
+            self._graph.launch(self._stream)
+
+    def wait(self) -> None:
+        self._stream.synchronize()

@@ -18,7 +18,6 @@ from warploci.phylo.sampler import Sampler, generation_seconds
 logger = logging.getLogger(__name__)
 
 FEWEST_GENERATIONS = 100
-_FEWEST_TO_STOP = 5000
 _GPU_GENERATION_SECONDS = 1e-4  # launching and waiting, however small the data
 _USUAL_CHAINS, _MOST_CHAINS = 4, 32
 _PATTERNS_A_PROCESSOR = 128  # so many take a GPU's multiprocessor no longer than one does
@@ -76,11 +75,12 @@ def _sample(
                 checkpoint.save(history.saved())
             if not stops_early:
                 progress.advance(steps)
-        if sampler.generation == limit or (stops_early and sampler.generation >= _FEWEST_TO_STOP):
-            posterior = history.posterior()
-            if sampler.generation == limit or posterior.converged:
-                checkpoint.save(history.saved())
-                return posterior
+        posterior = history.posterior()
+        may_stop = stops_early and sampler.generation >= posterior.least_generations
+        if sampler.generation == limit or (may_stop and posterior.converged):
+            checkpoint.save(history.saved())
+            return posterior
+        if stops_early:
             logger.info("Generation %d: %s", sampler.generation, _describe(posterior))
         history.begin_stage()
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.device.cuda import CudaKernel, blocks_for
+from warploci.device.cuda import CudaKernel, Recording, blocks_for
 from warploci.device.lookup import TABLE_PADDING
 from warploci.device.select import Device
 from warploci.device.simd import aligned_zeros
@@ -160,14 +161,12 @@ class CpuEngine(Engine):
 
 
 class _Card(NamedTuple):
-    """One card's share of the patterns."""
+    """One card's share of the patterns. It has a recording for the first chain of each turn."""
 
     groups: slice
-    orders: Any
-    table_launch: tuple[Any, ...]
-    plan_launch: tuple[Any, ...]
-    sums: Any
-    host_sums: NDArray
+    recordings: dict[int, Recording]
+    sums: NDArray
+    arrays: tuple[Any, ...]  # a recording does not keep them alive
 
 
 class GpuEngine(Engine):
@@ -188,7 +187,7 @@ class GpuEngine(Engine):
             groups.stop - groups.start,
         )
         (partitions, _, categories, *entries), chains = self.table_shape, self.room.chains
-        orders, sums = xp.empty(len(self._orders), np.uint8), xp.zeros((chains, tiles, 2), np.float64)
+        orders, sums = xp.zeros(len(self._orders), np.uint8), xp.zeros((chains, tiles, 2), np.float64)
         spectra, lengths, flips, plans = self._views(orders)
         tables = xp.empty((chains, *self.table_shape), np.float32)
         messages = xp.empty(self._message_shape(_WARP * tiles), np.float32)
@@ -199,33 +198,31 @@ class GpuEngine(Engine):
             chains,
         )
         data = (self.codes[:, columns], self.weights[:, columns], self.groups[groups, 0].astype(np.int32))
-        return _Card(
-            groups,
-            orders,
-            (table_grid, math.prod(entries), *shared, lengths),
-            (
-                (tiles, chains),
-                (_WARP, categories),
-                *shared,
-                *map(device.upload, data),
-                messages,
-                sums,
-                self.room.copies,
-            ),
-            sums,
+        own, host_sums = (
+            (*map(device.upload, data), messages, sums),
             device.host_buffer(sums.shape, np.float64),
         )
 
+        def launch(first: int) -> None:
+            FILL_TABLES.launch(table_grid, math.prod(entries), *shared, lengths, first, **self._variant)
+            FOLLOW_PLANS.launch(
+                (tiles, chains), (_WARP, categories), *shared, *own, self.room.copies, first,
+                shared_bytes=self._shared_bytes, **self._variant,
+            )  # fmt: skip
+
+        launch(0)  # on empty plans, as nothing can be compiled while recording
+        recordings = {
+            first: Recording((self._orders, orders), partial(launch, first), (sums, host_sums))
+            for first in range(0, len(plans), chains)
+        }
+        return _Card(groups, recordings, host_sums, (*shared, *own))
+
     def evaluate(self, chains: Chains, spread: Spread = map) -> None:
         for card in self._cards:
-            with card.orders.device:
-                card.orders.set(self._orders)
-                FILL_TABLES.launch(*card.table_launch, chains[0], **self._variant)
-                FOLLOW_PLANS.launch(
-                    *card.plan_launch, chains[0], shared_bytes=self._shared_bytes, **self._variant
-                )
+            card.recordings[chains[0]].start()
         for card in self._cards:
-            self.work.sums[chains[0] : chains[1], card.groups] = card.sums.get(out=card.host_sums)
+            card.recordings[chains[0]].wait()
+            self.work.sums[chains[0] : chains[1], card.groups] = card.sums
 
 
 def make_engine(

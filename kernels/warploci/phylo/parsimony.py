@@ -24,12 +24,15 @@ from warploci.phylo.tree import (
     taxon_count,
 )
 
-_MOST_SITES = 2048
+_MOST_SITES, _FEWEST_SITES = 2048, 25
 _WORDS, _ALL_BITS = lanes_of(np.uint64), np.uint64(2**64 - 1)
 
 
-def new_state_sets(partitions: Sequence[Patterns], copies: int, generator: np.random.Generator) -> NDArray:
-    """uint64 [copy, set, state, word], a bit for each of some informative sites.
+def new_state_sets(
+    partitions: Sequence[Patterns], copies: int, generator: np.random.Generator
+) -> tuple[NDArray, float]:
+    """uint64 [copy, set, state, word], a bit for each of some informative sites; and the branch length that a
+    change among those stands for.
 
     The sets are those below each node, then those above each, then a spare one. The tips' are filled in.
     """
@@ -48,7 +51,8 @@ def new_state_sets(partitions: Sequence[Patterns], copies: int, generator: np.ra
     sets = aligned_zeros((copies, 4 * taxa - 3, alphabet.states, width), np.uint64)
     for state in range(alphabet.states):
         sets[:, :taxa, state] = np.packbits(alphabet.allows[codes, state], axis=1).view(np.uint64)
-    return sets
+    informative = counts @ (repeated_states > 1)
+    return sets, max(informative / _MOST_SITES, 1) / max(counts.sum(), _FEWEST_SITES)
 
 
 @subroutine
@@ -136,3 +140,13 @@ def add_stepwise(tree: NDArray, order: NDArray, route: NDArray, sets: NDArray, c
         for visit in range(regraft_costs(tree, node, tip, route, sets, costs)):
             best = visit if costs[visit] < costs[best] else best
         regraft_on_route(tree, node, tip, route, best)
+
+
+@kernel(_nrt=False)
+def count_changes(tree: NDArray, route: NDArray, sets: NDArray, costs: NDArray, changes: NDArray) -> None:
+    """Those that each branch needs, with the first taxon left out."""
+    for visit in range(regraft_costs(tree, across(tree, 0, 0), 0, route, sets, costs)):
+        child = route[NODE, visit]
+        changes[route[ENTRY, visit]] = (
+            _unite(sets, len(sets) - 1, tree.shape[1] + child, child) if child else 0
+        )

@@ -14,6 +14,7 @@ from warploci.phylo.splits import Branch, Splits
 from warploci.phylo.state import Trees
 
 BURN_IN = 0.25
+_GENERATIONS_A_TAXON = 2000
 _RAREST_SPLIT = 0.001
 _COMMON_SPLIT = 0.1  # in at least one run; only these count toward agreement
 _SETTLED_MATRIX = 0.05  # a matrix so nearly always or never chosen has too few changes to be judged by
@@ -100,13 +101,17 @@ class TreePosterior:
         return all(check.passed for check in self.checks)
 
     @property
+    def least_generations(self) -> int:
+        """Runs that agree any sooner may all be on a lesser peak, so sampling does not stop by itself."""
+        return _GENERATIONS_A_TAXON * len(self.taxa)
+
+    @property
     def parameter_lag(self) -> float:
         """How many times more sampling the parameters lack than the splits do."""
         _, error, ess, _ = self.checks
+        of_splits = max(self.least_generations / self.generations[-1], (error.value / error.limit) ** 2)
         # The limit on the PSRF takes about twice the least ESS.
-        return float(
-            np.nan_to_num(2 * ess.limit / ess.value / ((error.value / error.limit) ** 2 + 1e-6), nan=1)
-        )
+        return float(np.nan_to_num(2 * ess.limit / ess.value / of_splits, nan=1))
 
     @cached_property
     def majority(self) -> list[Branch]:

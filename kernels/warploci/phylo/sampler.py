@@ -16,7 +16,7 @@ from warploci.phylo.engines import CpuEngine, make_engine, message_seconds
 from warploci.phylo.jumps import PLACE
 from warploci.phylo.likelihood import partition_log_likelihood, plan_afresh
 from warploci.phylo.parameters import set_up_parameters
-from warploci.phylo.parsimony import add_stepwise, new_state_sets
+from warploci.phylo.parsimony import add_stepwise, count_changes, new_state_sets
 from warploci.phylo.priors import Law, length_prior
 from warploci.phylo.problem import Problem
 from warploci.phylo.spectrum import new_process
@@ -25,7 +25,7 @@ from warploci.phylo.tree import new_routes, new_trees
 from warploci.phylo.tuning import new_ladders, swap_rate
 
 # Where only variable sites are seen, a short tree may be ruled out.
-_FIRST_LENGTH, _FIRST_CONDITIONED_LENGTH = 0.02, 0.2
+_FIRST_CONDITIONED_LENGTH = 0.2
 _FIRST_STEP = 0.3
 _LEARNING_GENERATIONS = 3000
 _WAKING_SECONDS = 5e-5  # what it costs to hand work to a thread
@@ -97,13 +97,16 @@ class Sampler:
             new_ladders(runs, rungs, 2 * taxa - 3),
             np.zeros((runs, rungs, state.MOVE_KINDS, partitions), state.TUNING),
         )
+        state_sets, self._change_length = new_state_sets(
+            [part.patterns for part in problem.partitions], runs, generator
+        )
         self.scratch = Scratch(
             np.empty_like(self.chains.trees),
             np.empty_like(work.lengths),
             np.empty_like(self.chains.parameters),
             np.empty_like(work.spectra),
             new_routes(runs, taxa),
-            new_state_sets([part.patterns for part in problem.partitions], runs, generator),
+            state_sets,
             np.zeros((runs, 2 * taxa - 2)),
             np.zeros((runs, 2 * taxa - 2), PLACE),
         )
@@ -151,19 +154,19 @@ class Sampler:
             taxa,
         )
         chains.tunings["step"] = _FIRST_STEP
-        length = _FIRST_CONDITIONED_LENGTH if self.target.process.conditioned_sites.any() else _FIRST_LENGTH
-        work.lengths[:] = (
-            length if prior.shortest < length < prior.longest else (prior.shortest + prior.longest) / 2
+        working = scratch.routes[0], scratch.state_sets[0], scratch.costs[0]
+        for tree, lengths in zip(chains.trees, work.lengths, strict=True):
+            add_stepwise(tree, self._generator.permutation(taxa), *working)
+            count_changes(tree, *working, lengths)
+            lengths[0] = lengths[1:taxa].mean()
+        work.lengths[:] = (work.lengths + 0.5) * self._change_length
+        if self.target.process.conditioned_sites.any():
+            work.lengths[:] = _FIRST_CONDITIONED_LENGTH
+        margin = (prior.longest - prior.shortest) / 10
+        work.lengths.clip(
+            prior.shortest + min(margin, prior.shortest), prior.longest - margin, out=work.lengths
         )
-        records["length_prior"] = log_length_prior(prior, work.lengths[0])
-        for tree in chains.trees:
-            add_stepwise(
-                tree,
-                self._generator.permutation(taxa),
-                scratch.routes[0],
-                scratch.state_sets[0],
-                scratch.costs[0],
-            )
+        records["length_prior"] = [log_length_prior(prior, lengths) for lengths in work.lengths]
         for held in self._turns:
             self._take_turn(held, pool)
         for place in np.ndindex(chains.parts.shape):
