@@ -140,7 +140,9 @@ class Workspace:
         variant, _, start, least_trusted = self._precision
         warps = (self._end - self._first_warp) // WARP_WORDS
         inputs = self._plan.on_card, self._first_warp, *self._tables, self._usual_extension
-        _FORWARD.launch(warps, LANES, *inputs, start, least_trusted, self._results.on_card, shared_bytes=0, **variant)
+        _FORWARD.launch(
+            warps, LANES, *inputs, start, least_trusted, self._results.on_card, shared_bytes=0, **variant
+        )
 
     def fetch(self) -> None:
         self._results.on_card.data.copy_to_host_async(self._results.address, self._result_bytes, self.stream)
