@@ -122,6 +122,12 @@ def test_ascertainment_correction(likelihood, device):
         ("TN{2,5}+FQ", "SYM{1,2,1,1,5}"),
         ("HKY{3}", f"GTR{{1,3,1,1,3}}+F{{{7 / 24},{8 / 24},{5 / 24},{4 / 24}}}"),
         ("JC+G{0.4}", "JC + G4{0.4}"),
+        ("TPM2{2,5}", "SYM{2,5,2,1,5}"),
+        ("TPM3uf{2,5}", "GTR{2,5,1,2,5}"),
+        ("TIM2{2,5,7}", "GTR{2,5,2,1,7}"),
+        ("TIM3e{2,5,7}", "SYM{2,5,1,2,7}"),
+        ("TrN{2/4/10}+FE", "TNe{2,5}"),
+        ("GTR{2/4/6/8/10/2}+FC", "GTR{1/2/3/4/5}"),
     ],
 )
 def test_two_ways_to_write_a_model(likelihood, short, long):
@@ -149,6 +155,7 @@ def test_threads_do_not_change_the_result(likelihood):
         ("JC+G4{0.5", QUARTET_TREE, "cannot be read"),
         ("JC+I{1.2}", QUARTET_TREE, "below 1"),
         ("HKY{1,2}", QUARTET_TREE, "takes 1 number"),
+        ("HKY{0/0}", QUARTET_TREE, "rates are 0"),
         ("JC+G{1}+G{2}", QUARTET_TREE, "twice"),
         ("JC+ASC", QUARTET_TREE, "1 sites that are or may be constant"),
         ("LG", QUARTET_TREE, "looks like DNA"),

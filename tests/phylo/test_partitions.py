@@ -75,11 +75,61 @@ def test_any_assignment_of_sites_is_read_back(tmp_path_factory, owners, is_nexus
         ("DNA, a = 1-4\nDNA, a = 5-9", "two partitions of one name"),
         ("charset gene = 1-9; charpartition p = JC:gen;", "Did you mean 'gene'"),
         ("charset a = 1-9; partition p = 1: a; partition q = 1: a;", "several schemes"),
+        ("charset a = 1-9; partition genes = 1: a; set partition=gene;", "Did you mean 'genes'"),
+        ("charset a = a.phy: *;", "names an alignment of its own"),
     ],
 )
 def test_bad_partitions(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+SETS = "charset a = 1-4; charset b = 5-9;"
+
+
+@pytest.mark.parametrize(
+    ("text", "models"),
+    [
+        (f"{SETS} charpartition PartitionFinder = Group1:a, Group2:b;", ["GTR+G4"] * 2),
+        (f"{SETS} charpartition p = TRN+I+G:a, K81UF+X:b;", ["TRN+I+G", "K81UF+X"]),
+        (f"{SETS} charpartition p = HKY{{2}}: a{{1.2}}, TIM2+F: b{{0.8}};", ["HKY{2}", "TIM2+F"]),
+        (f"{SETS} partition p = 1: a b; partition q = 2: a, b; set partition=3;", ["GTR+G4"] * 2),
+        ("charset a = DNA, 1-4; charset b = DNA, 5-9;", ["GTR+G4"] * 2),
+        ("charpartition p = 'a': 1-4, 'b': 5-9; charset all = 1-9;", ["GTR+G4"] * 2),
+        ("HKY{1/4}+G4m{0.5}+BU{1.1}, a = 1-4\nDNAF, b = 5-9", ["HKY{1/4}+G4m{0.5}", "GTR+G4"]),
+    ],
+)
+def test_the_files_of_other_programs(tmp_path, text, models):
+    write_phylip(tmp_path / "data.phy", evolve(random_tree(4, seed=1), "JC", 9, seed=1))
+    (tmp_path / "parts").write_text("#nexus\n" * (";" in text) + text)
+    found = read_problem(tmp_path / "data.phy", None, tmp_path / "parts").partitions
+    assert [(part.name, part.sites) for part in found] == [("a", 4), ("b", 5)]
+    assert [part.model.text for part in found] == models
+
+
+@pytest.mark.parametrize("labels", [("GRT+G", "GRT+I"), ("JC", "GRT")])
+def test_a_mistyped_model_is_no_label(tmp_path, labels):
+    write_phylip(tmp_path / "data.phy", evolve(random_tree(4, seed=1), "JC", 9, seed=1))
+    (tmp_path / "parts").write_text(SETS + "charpartition p = {}:a, {}:b;".format(*labels))
+    with pytest.raises(InputError, match="Did you mean 'GTR'"):
+        read_problem(tmp_path / "data.phy", None, tmp_path / "parts")
+
+
+def test_charsets_named_by_numbers(read):
+    found = read("charset 1 = 1-4; charset 2 = 5-9; charpartition p = JC:1, HKY:2;")
+    assert [len(subset.sites) for subset in found] == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("priors", "message"),
+    [
+        ({"alpha": "uniform(200, 300)"}, "within 0.001 to 100"),
+        ({"rates": "dirichlet(1, 2)"}, "1 or 6 numbers"),
+    ],
+)
+def test_a_refused_prior_says_what_is_allowed(priors, message):
+    with pytest.raises(InputError, match=message):
+        parse_priors(others=priors)
 
 
 def test_the_likelihood_is_the_sum_over_the_partitions(tmp_path, device):

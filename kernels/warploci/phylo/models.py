@@ -14,17 +14,24 @@ from warploci.phylo.layout import MOST_CATEGORIES
 
 # Which of AC, AG, AT, CG, CT and GT share a rate, and whether the base frequencies are equal.
 _DNA_MODELS = {
-    "JC": ("000000", True), "JC69": ("000000", True), "F81": ("000000", False),
-    "K80": ("010010", True), "K2P": ("010010", True), "HKY": ("010010", False), "HKY85": ("010010", False),
-    "TNe": ("010020", True), "TN": ("010020", False), "TN93": ("010020", False),
-    "K81": ("012210", True), "K3P": ("012210", True), "K81u": ("012210", False),
-    "TIMe": ("012230", True), "TIM": ("012230", False), "TVMe": ("012314", True), "TVM": ("012314", False),
+    "JC": ("000000", True), "F81": ("000000", False), "K80": ("010010", True), "HKY": ("010010", False),
+    "TNe": ("010020", True), "TN": ("010020", False), "K81": ("012210", True), "K81u": ("012210", False),
+    "TPM2": ("010212", True), "TPM2u": ("010212", False), "TPM3": ("012012", True),
+    "TPM3u": ("012012", False), "TIMe": ("012230", True), "TIM": ("012230", False),
+    "TIM2e": ("010232", True), "TIM2": ("010232", False), "TIM3e": ("012032", True),
+    "TIM3": ("012032", False), "TVMe": ("012314", True), "TVM": ("012314", False),
     "SYM": ("012345", True), "GTR": ("012345", False),
+}  # fmt: skip
+# As RAxML-NG, PartitionFinder and others spell them.
+_DNA_SYNONYMS = {
+    "JC69": "JC", "K2P": "K80", "HKY85": "HKY", "TN93": "TN", "TrN": "TN", "TN93ef": "TNe", "TrNef": "TNe",
+    "K3P": "K81", "TPM1": "K81", "K3Pu": "K81u", "K81uf": "K81u", "TPM1uf": "K81u", "TPM2uf": "TPM2u",
+    "TPM3uf": "TPM3u", "TIMef": "TIMe", "TIM1uf": "TIM", "TIM2uf": "TIM2", "TIM3uf": "TIM3", "TVMef": "TVMe",
 }  # fmt: skip
 _MATRICES = Path(__file__).with_name("matrices")
 _PROTEIN_MODELS = ["Poisson", "Dayhoff", "JTT", "WAG", "LG", "mtREV", "mtMam", "cpREV"]
 _TERM = re.compile(r"([^{}+]+)(?:\{([^{}]*)\})?\s*(?:\+(?=.)|$)")
-_RAXML_TERMS = {"FC": "F", "FE": "FQ", "IO": "I", "IU": "I", "G4M": "G4", "ASC_LEWIS": "ASC"}
+_TERM_SYNONYMS = {"FC": "F", "FE": "FQ", "X": "FO", "IO": "I", "IU": "I", "G4M": "G4", "ASC_LEWIS": "ASC"}
 _SMALLEST_FREQUENCY = 1e-4
 
 
@@ -88,8 +95,9 @@ def _protein_matrix(text: str, name: str, choices: list[str]) -> Matrix:
 
 
 def _base_model(text: str, name: str, values: str | None) -> Model:
-    known = {choice.lower(): choice for choice in (*_DNA_MODELS, *_PROTEIN_MODELS)}
-    choice = known.get(name.lower())
+    choices = ["GTR", *_PROTEIN_MODELS, "mixed", *_DNA_MODELS]  # an error lists only the first
+    known = {choice: choice for choice in choices} | _DNA_SYNONYMS
+    choice = {spelling.lower(): choice for spelling, choice in known.items()}.get(name.lower())
     if choice in _DNA_MODELS:
         sharing, is_equal = _DNA_MODELS[choice]
         classes = np.zeros((4, 4), np.int64)
@@ -102,16 +110,20 @@ def _base_model(text: str, name: str, values: str | None) -> Model:
             np.ones(1) if count == 1 else None,
         )
         model.frequencies = np.full(4, 0.25) if is_equal else None
-        if values is not None:  # the class of GT has rate 1
+        if values is not None and values.count("/") == count - 1 > 0:  # RAxML-NG writes every class
+            model.rates = _numbers(model, name, values, count)
+            if not model.rates.any():
+                raise model.refuse("all its rates are 0", "Correct them.")
+        elif values is not None:  # the class of GT has rate 1
             model.rates = np.insert(_numbers(model, name, values, count - 1), int(sharing[-1]), 1.0)
         return model
-    if name.lower() == "mixed":
+    if choice == "mixed":
         names = re.split(r"[,/\s]+", values.strip()) if values else _PROTEIN_MODELS
         matrices = {
             matrix.name: matrix for matrix in (_protein_matrix(text, each, _PROTEIN_MODELS) for each in names)
         }
         return Model(text, list(matrices.values()), np.zeros((20, 20), np.int64), follows_matrix=True)
-    matrix = _protein_matrix(text, name, [*known.values(), "mixed"])
+    matrix = _protein_matrix(text, name, choices)
     model = Model(text, [matrix], np.zeros((20, 20), np.int64), frequencies=matrix.frequencies)
     if values is not None:
         raise model.refuse(f"{name} takes no numbers", "Remove the braces.")
@@ -119,7 +131,6 @@ def _base_model(text: str, name: str, values: str | None) -> Model:
 
 
 def _add_term(model: Model, name: str, values: str | None) -> None:
-    name = _RAXML_TERMS.get(name, name)
     model.follows_matrix &= not name.startswith("F")
     if gamma := re.fullmatch(r"G(\d*)", name):
         model.categories = int(gamma[1] or 4)
@@ -152,7 +163,8 @@ def parse_model(text: str) -> Model:
     if not matches or "".join(match[0] for match in matches) != text:
         raise InputError(f"Model {text!r}", "cannot be read", "Write it like GTR+G4 or LG+I{0.2}+G4{0.8}.")
     model = _base_model(text, matches[0][1].strip(), matches[0][2])
-    terms = [(match[1].strip().upper(), match[2]) for match in matches[1:]]
+    written = [(match[1].strip().upper(), match[2]) for match in matches[1:]]
+    terms = [(_TERM_SYNONYMS.get(name, name), values) for name, values in written]
     for name, values in terms:
         _add_term(model, name, values)
     if len({name[0] for name, _ in terms}) < len(terms):
@@ -160,6 +172,14 @@ def parse_model(text: str) -> Model:
     if model.variable_only and model.invariant != 0:
         raise model.refuse("+ASC rules out the invariant sites that +I adds", "Keep one of the two.")
     return model
+
+
+def looks_like_model(text: str) -> bool:
+    """Whether it is a model, or has the marks of one, so that a mistyped model is still reported."""
+    try:
+        return bool({"+", "{"} & set(text) or parse_model(text))
+    except InputError:
+        return False
 
 
 def counted_frequencies(allows: NDArray, code_counts: NDArray) -> NDArray:

@@ -85,12 +85,15 @@ def _parse(key: str, text: str) -> Law:
     numbers = tuple(map(float, filter(None, inside.split(",")))) if is_written else (math.nan,)
     is_right = len(numbers) in laws.get(name, ()) and all(number < math.inf for number in numbers)
     if is_right and name == "uniform":
+        if numbers[0] >= most or numbers[1] <= least:
+            remedy = f"Choose a range within {least:g} to {most:g}."
+            raise InputError(f"The prior {text!r}", "leaves no value that is allowed", remedy, key)
         numbers = max(numbers[0], least), min(numbers[1], most)
     if not is_right or not (numbers[0] < numbers[1] if name == "uniform" else all(numbers)):
         forms = " or ".join(law + _NUMBER_NAMES[law] for law in laws)
-        raise InputError(
-            f"The prior {text!r}", "cannot be read", f"Write {forms}, with numbers above 0.", key
-        )
+        counts = " or ".join(map(str, laws[name])) + " " if len(laws.get(name, ())) > 1 else ""
+        remedy = f"Write {forms}, with {counts}numbers above 0."
+        raise InputError(f"The prior {text!r}", "cannot be read", remedy, key)
     return Law(name, numbers)
 
 

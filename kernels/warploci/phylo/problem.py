@@ -11,7 +11,7 @@ from warploci.errors import InputError, suggest
 from warploci.formats.alignments import Alignment, read_alignment
 from warploci.formats.output import StrPath
 from warploci.formats.partitions import Subset, read_partitions
-from warploci.phylo.models import Model, counted_frequencies, parse_model
+from warploci.phylo.models import Model, counted_frequencies, looks_like_model, parse_model
 from warploci.phylo.patterns import (
     DNA,
     PROTEIN,
@@ -101,7 +101,9 @@ def read_problem(
     check_size(alignment_path, len(alignment.taxa))
     sites = alignment.characters.shape[1]
     subsets = (
-        [Subset("", np.arange(sites), None)] if partitions is None else read_partitions(partitions, sites)
+        [Subset("", np.arange(sites), None)]
+        if partitions is None
+        else read_partitions(partitions, sites, looks_like_model)
     )
     if len(subsets) > MOST_PARTITIONS:
         raise InputError(
