@@ -13,6 +13,7 @@ from scipy.signal import lfilter
 from phylo import textbook
 from phylo.pedigrees import sibships
 from warploci.device.select import Device, use
+from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.phylo import checkpoint, state
 from warploci.phylo import sampler as sampler_module
@@ -26,6 +27,7 @@ from warploci.phylo.priors import parse_priors
 from warploci.phylo.problem import read_problem
 from warploci.phylo.sampler import Sampler
 from warploci.phylo.similarity import similarity_problem
+from warploci.report import tree_plots
 from warploci.simulate.sequences import evolve, random_tree, write_phylip
 
 # Samples are thinned until nearly independent, and the seeds are fixed, so a true law rarely scores lower.
@@ -85,7 +87,7 @@ def assert_follows(draws, law):
         {state.TBR: 1},
         {state.GUIDED_SPR: 4, state.BRANCH: 1},
         {state.SHIFT: 8, state.NNI: 1},
-        {state.SLIDE: 4, state.NNI: 1},
+        {state.SLIDE: 4, state.NNI: 1, state.TREE_LENGTH: 1},  # a slide keeps the length
         {state.TREE_LENGTH: 1, state.NNI: 2},
         {state.JUMP: 8, state.NNI: 1, state.BRANCH: 1},
         {state.ALL_BRANCHES: 8, state.NNI: 1, state.BRANCH: 1},
@@ -365,6 +367,37 @@ def test_reaching_the_limit_is_reported(simulated, caplog, tmp_path):
     assert not posterior.converged
     assert "has not converged in 200 generations" in caplog.text
     assert "have not converged" in (tmp_path / "consensus.nex").read_text()
+
+
+def test_a_start_that_is_ruled_out_is_an_error(tmp_path):
+    write_phylip(tmp_path / "snps.phy", {"a": "AC", "b": "AG", "c": "TG"})
+    with pytest.raises(InputError, match="probability of 0"):
+        infer_tree(
+            tmp_path / "snps.phy", "JC+ASC", branch_prior="uniform(0, 1e-5)", generations=100, device="cpu"
+        )
+
+
+@pytest.mark.parametrize(("outgroup", "is_clade"), [(1, True), ([1, "2"], True), ([1, 3], False)])
+def test_the_picture_says_whether_the_outgroup_is_a_clade(tmp_path, monkeypatch, outgroup, is_clade):
+    from matplotlib.axes import Axes
+
+    write_phylip(
+        tmp_path / "a.phy", {name: base * 9 + "ACGT" * 9 for name, base in zip("1234", "AACC", strict=True)}
+    )
+    titles = []
+    monkeypatch.setattr(Axes, "set_title", lambda _, title, **__: titles.append(title))
+
+    write_posterior(
+        infer_tree(tmp_path / "a.phy", "JC", generations=1e3, device="cpu"), tmp_path, outgroup=outgroup
+    )
+
+    assert ("rooted on the outgroup" if is_clade else "the outgroup is no clade") in titles[0]
+
+
+def test_an_unresolved_outgroup_roots_the_picture_on_one_of_its_own():
+    star = np.eye(6, dtype=bool)
+    star[0] = ~star[0]
+    assert tree_plots._root_branch(star, [3, 4]) in (3, 4)
 
 
 def test_summaries_agree_with_dendropy_on_the_written_samples(tmp_path):

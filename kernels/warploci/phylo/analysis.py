@@ -90,7 +90,7 @@ def sample_posterior(
 ) -> TreePosterior:
     """`infer_tree` for data that is already in memory."""
     runs, is_open = options.runs, options.generations is None
-    limit = options.max_generations if options.generations is None else options.generations
+    limit = int(options.max_generations if options.generations is None else options.generations)  # or 1e6
     if runs < 2 or (options.chains is not None and options.chains < 1) or limit < FEWEST_GENERATIONS:
         raise ValueError(f"an analysis needs at least 2 runs, 1 chain and {FEWEST_GENERATIONS} generations")
     priors, taxa = parse_priors(options.branch_prior, options.priors), len(problem.taxa)

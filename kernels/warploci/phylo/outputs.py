@@ -23,7 +23,7 @@ _MOST_TOPOLOGIES = 1000
 
 
 def outgroup_numbers(outgroup: str | Sequence[str], taxa: Sequence[str]) -> list[int]:
-    names = [outgroup] if isinstance(outgroup, str) else list(outgroup)
+    names = [str(name) for name in ([outgroup] if isinstance(outgroup, str | int) else outgroup)]
     numbers = {name.replace(" ", "_"): n for n, name in enumerate(taxa)} | {
         name: n for n, name in enumerate(taxa)
     }

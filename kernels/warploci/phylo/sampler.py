@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.device.select import Device
+from warploci.errors import InputError
 from warploci.phylo import state
 from warploci.phylo.atlas import chart
 from warploci.phylo.control import Span, log_length_prior, run_on_one_core, turn
@@ -174,6 +175,9 @@ class Sampler:
                 self.target.process, work, *place
             )
         records["log_likelihood"] = chains.parts["log_likelihood"].sum(axis=1)
+        if not np.isfinite(records["log_likelihood"]).all():  # no move could be judged from there
+            remedy = "Allow longer branches in `branch_prior`, and check the model's fixed values."
+            raise InputError("The model and priors", "give the data a probability of 0", remedy)
 
     def new_samples(self, count: int) -> Samples:
         """Room for so many samples of each run."""

@@ -31,7 +31,7 @@ def run_tree(
         problem = similarity_problem(genotypes, threads)
     else:
         problem = read_problem(inputs["data"], settings.pop("model", None), settings.pop("partitions", None))
-    outgroup = list(map(str, settings.pop("outgroup")))
+    outgroup = settings.pop("outgroup")
     outgroup_numbers(outgroup, problem.taxa)
     options = Options(**settings, seed=seed, checkpoint=Path(folder, "checkpoint.npz"), memory_gb=memory_gb)
     posterior = sample_posterior(problem, options, device, threads)

@@ -18,16 +18,16 @@ _INCHES_A_TIP, _MOST_INCHES = 0.14, 60
 _MOST_TRACES, _MOST_POINTS = 8, 1500
 
 
+def _misplaced(sides: NDArray, outgroup: Sequence[int]) -> NDArray:
+    """For each branch, how many taxa would have to change sides for it to set the outgroup apart."""
+    counts = (sides != np.isin(np.arange(sides.shape[1]), outgroup)).sum(axis=1)
+    return np.minimum(counts, sides.shape[1] - counts)
+
+
 def _root_branch(sides: NDArray, outgroup: Sequence[int]) -> int:
-    """The one that sets the outgroup apart with the fewest other taxa, or else the most even one."""
-    sizes, taxa = sides.sum(axis=1), sides.shape[1]
-    if not outgroup:
-        return int(np.abs(2 * sizes - taxa).argmin())
-    inside = sides[:, outgroup]
-    with_outgroup = np.select([inside.all(axis=1), ~inside.any(axis=1)], [sizes, taxa - sizes], taxa)
-    if with_outgroup.min() > len(set(outgroup)):
-        logger.warning("The outgroup is no clade of the consensus, so the picture's root is only near it")
-    return int(with_outgroup.argmin())
+    """The one that best sets the outgroup apart, or else the most even one."""
+    misplaced = _misplaced(sides, outgroup)
+    return int(misplaced.argmin() if outgroup else misplaced.argmax())
 
 
 def _rooted(branches: Sequence[Any], taxa: int, outgroup: Sequence[int]) -> tuple[NDArray, NDArray, NDArray]:
@@ -43,6 +43,15 @@ def _rooted(branches: Sequence[Any], taxa: int, outgroup: Sequence[int]) -> tupl
     sides, figures = np.vstack([sides, ~half]), np.vstack([figures, figures[root]])
     order = np.argsort(-sides.sum(axis=1), kind="stable")
     return sides[order], *figures[order].T  # type: ignore[return-value]
+
+
+def _rooting(sides: NDArray, outgroup: Sequence[int]) -> str:
+    if not outgroup:
+        return "unrooted"
+    if not _misplaced(sides, outgroup).min():
+        return "rooted on the outgroup"
+    logger.warning("The outgroup is no clade of the consensus, so the picture's root is only near it")
+    return "but the outgroup is no clade"
 
 
 def _layout(sides: NDArray, lengths: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -70,18 +79,20 @@ def plot_tree(
     size = min(7, 62 * height / len(taxa))
     with picture(path, 7, 1.3 + height, dpi=min(300, 9000 / height)) as figure:
         axes = figure.subplots()
-        text: dict[str, Any] = {"va": "center", "textcoords": "offset points", "in_layout": False}
+        text: dict[str, Any] = {"textcoords": "offset points", "in_layout": False}
         corners = np.array([(x[parents], y[parents]), (x[parents], y[:-1]), (x[:-1], y[:-1])])
         axes.add_collection(LineCollection(np.moveaxis(corners, -1, 0), colors="black", linewidths=size / 10))  # type: ignore[arg-type]
         for clade in range(len(sides)) if size > 2 else ():
             if sides[clade].sum() == 1:
                 name = shortened(taxa[sides[clade].argmax()], 40)
-                axes.annotate(name, (x[clade], y[clade]), (2, 0), fontsize=size, **text)
+                axes.annotate(name, (x[clade], y[clade]), (2, 0), va="center", fontsize=size, **text)
             elif probabilities[clade] < 0.995:
                 axes.annotate(
                     f"{probabilities[clade]:.2f}",
                     (x[clade], y[clade]),
-                    (1.5, 0),
+                    (-1, 0.5),  # above the branch, as names crowd the other side
+                    ha="right",
+                    va="bottom",
                     fontsize=0.8 * size,
                     color=RED,
                     **text,
@@ -90,7 +101,7 @@ def plot_tree(
         axes.set(xlim=(-0.01 * x.max(), x.max() / (1 - room)), ylim=(-1, len(taxa)), yticks=[])
         axes.set_xlabel("Substitutions for each site")
         axes.spines["left"].set_visible(False)
-        rooting = "rooted on the outgroup" if outgroup else "unrooted"
+        rooting = _rooting(sides, outgroup)
         axes.set_title(
             "\n".join([f"Majority-rule consensus, {rooting}. Probabilities below 1 are shown", *notes])
         )
