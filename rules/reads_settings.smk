@@ -1,6 +1,7 @@
 # What the rules for reads work out from the config and the sample sheet.
 
 from warploci.calling import settings as calling
+from warploci.digest import path_digest
 from warploci.formats.bed import read_bed
 from warploci.formats.genome import Axis
 from warploci.formats.reference import measure_reference, needs_csi
@@ -22,10 +23,10 @@ OWN_INDEX = "results/reads/indexes/{name}.index"
 GVCF = "results/variants/gvcf/{sample}.g.vcf.gz"
 MB_A_THREAD = 20  # small inputs take one core each, so that many run side by side
 
-GIVEN_ALIGNMENTS = {calling.index_name(path): path for files in SAMPLES.values() for path in files.alignments}
+GIVEN_ALIGNMENTS = {path_digest(path): path for files in SAMPLES.values() for path in files.alignments}
 # Each sample's (alignment, index) pairs: the files that the user gave, then the one mapped here.
 ALIGNMENTS = {
-    sample: [(path, OWN_INDEX.format(name=calling.index_name(path))) for path in files.alignments]
+    sample: [(path, OWN_INDEX.format(name=path_digest(path))) for path in files.alignments]
     + [(MAPPED.format(sample=sample), MAPPED.format(sample=sample) + BAM_INDEX)] * bool(files.lanes)
     for sample, files in SAMPLES.items()
 }

@@ -7,11 +7,14 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that a job imports only the stage that it runs.
 _EXPORTS = {
+    "align.api": ["search_database"],
+    "align.scores": ["local_scores"],
     "calling.api": ["call_variants"],
     "calling.likelihoods": ["read_likelihoods", "packed_read_likelihoods"],
     "calling.mapping": ["build_index", "map_reads"],
     "calling.packed": ["PackedGroups", "pack_groups"],
     "errors": ["WarplociError", "InputError", "DeviceError"],
+    "formats.fasta": ["prepare_database"],
     "formats.genotype_files": ["read_genotypes"],
     "formats.genotypes": ["Genotypes"],
     "formats.reference": ["copy_reference"],

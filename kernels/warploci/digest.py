@@ -39,3 +39,8 @@ def file_digest(path: Path) -> str:
 def code_digest(module: str) -> str:
     """Digest of a module such as "warploci.scan.stage", without importing it."""
     return file_digest(_file_of(module))
+
+
+def path_digest(path: str) -> str:
+    """A name for what is made from a user's file, which does not depend on the other files."""
+    return hashlib.sha256(path.encode()).hexdigest()[:16]

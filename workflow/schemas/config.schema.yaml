@@ -10,4 +10,5 @@ properties:
   phenotypes: {$ref: phenotypes.schema.yaml}
   models: {$ref: models.schema.yaml}
   scans: {$ref: scans.schema.yaml}
+  searches: {$ref: searches.schema.yaml}
   trees: {$ref: trees.schema.yaml}

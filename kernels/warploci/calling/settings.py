@@ -1,6 +1,5 @@
 """What the workflow works out from the `reads` section and the sample sheet, before any job runs."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -70,8 +69,3 @@ def shard_count(asked: int | str, samples: Samples) -> int:
         Path(path).stat().st_size for path in {path for sample in samples.values() for path in sample.paths}
     )
     return min(1 + size // _BYTES_A_SHARD, _MOST_SHARDS)
-
-
-def index_name(path: str) -> str:
-    """A name for a user's file that does not depend on the rest of the sheet."""
-    return hashlib.sha256(path.encode()).hexdigest()[:16]

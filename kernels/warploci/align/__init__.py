@@ -1,0 +1,1 @@
+"""Aligning sequences, and searching databases of them."""

@@ -1,0 +1,145 @@
+"""Streaming unaligned sequences, from FASTA or from a database that was prepared from it."""
+
+import logging
+import string
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from warploci.errors import InputError, some
+from warploci.formats.output import StrPath, atomic_path
+from warploci.formats.text import open_text, read_errors
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+PREPARED_SUFFIX = ".arrow"
+BATCH_LETTERS = 1 << 22
+_UPPER = bytes.maketrans(string.ascii_lowercase.encode(), string.ascii_uppercase.encode())
+_NO_RESIDUES = (string.whitespace + string.digits + "-.").encode()
+_RESIDUES = (string.ascii_uppercase + "*").encode()
+_SCHEMA = pa.schema(
+    {"header": pa.large_string(), "letters": pa.large_binary()}, {"warploci": str(FORMAT_VERSION)}
+)
+_FEWEST_TO_TELL = 20  # A, C, G and T are amino acids too
+
+Wanted = Callable[[int], bool]  # by a batch's number
+
+
+class Sequences(NamedTuple):
+    """Upper-case letters. Sequence k is letters[starts[k]:starts[k + 1]]."""
+
+    headers: pa.Array
+    letters: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+
+    def text(self, number: int) -> str:
+        return self.letters[self.starts[number] : self.starts[number + 1]].tobytes().decode()
+
+    def name(self, number: int) -> str:
+        return str(self.headers[number].as_py().split()[0])
+
+
+def residues(text: str) -> bytes:
+    """In upper case, without blanks, digits and gaps. A ValueError names any other character."""
+    letters = text.encode().translate(_UPPER, _NO_RESIDUES)
+    if odd := letters.translate(None, _RESIDUES):
+        raise ValueError(f"{odd.decode()[0]!r} is no residue")
+    return letters
+
+
+def looks_like_dna(letters: NDArray[np.uint8]) -> bool | None:
+    """True if nearly all the letters are bases, False if some letter is no base code, and otherwise None."""
+    seen = np.bincount(letters.ravel()[:1_000_000], minlength=256)
+    bases, known = seen[list(b"ACGTU")].sum(), seen.sum() - seen[list(b"NX?-")].sum()
+    if bases > max(0.9 * known, _FEWEST_TO_TELL):
+        return True
+    return False if seen[list(b"EFILPQ")].any() else None
+
+
+def _as_sequences(batch: pa.RecordBatch) -> Sequences:
+    _, offsets, letters = batch["letters"].buffers()
+    starts = np.frombuffer(offsets, np.int64, len(batch) + 1)
+    return Sequences(batch["header"], np.frombuffer(letters or b"", np.uint8), starts)
+
+
+def _record_texts(path: StrPath) -> Iterator[list[str]]:
+    """Records without their '>', about BATCH_LETTERS at a time."""
+    with open_text(path) as file:
+        while (line := file.readline().lstrip(" \t")).isspace() or line.startswith(";"):
+            pass
+        if not line.startswith(">"):
+            problem = f"is not FASTA: it starts with {line[:30]!r}" if line else "is empty"
+            raise InputError(path, problem, "Each sequence needs a line with '>' and its name before it.")
+        unfinished = [line[1:]]
+        # With whole lines, so that a record begins either a chunk or a line in it.
+        while chunk := file.read(BATCH_LETTERS) + file.readline():
+            rest, *records = ("\n" + chunk).split("\n>")
+            unfinished.append(rest)
+            if records:
+                yield ["".join(unfinished), *records[:-1]]
+                unfinished = records[-1:]
+        yield ["".join(unfinished)]
+
+
+def _parse(path: StrPath) -> Iterator[pa.RecordBatch]:
+    empty: list[str] = []
+    count = 0
+    for records in _record_texts(path):
+        headers, sequences = [], []
+        for header, _, body in (record.partition("\n") for record in records):
+            count, header = count + 1, header.strip()
+            if not header:
+                raise InputError(path, "has no name after its '>'", "Give it one.", f"record {count}")
+            try:
+                letters = residues(body)
+            except ValueError as error:
+                remedy = "Write it as X or N, and check that each '>' begins a line."
+                raise InputError(path, str(error), remedy, f"record {count}, {header[:40]!r}") from None
+            if letters:
+                headers.append(header)
+                sequences.append(letters)
+            else:
+                empty.append(header)
+        if headers:
+            yield pa.record_batch([headers, sequences], _SCHEMA)
+    if len(empty) == count:
+        raise InputError(path, "has no residues", "Check that the file is whole.")
+    if empty:
+        logger.warning("%s: %d records are empty, and are left out: %s", path, len(empty), some(empty))
+
+
+def _prepared(path: StrPath, is_wanted: Wanted) -> Iterator[tuple[int, pa.RecordBatch]]:
+    with read_errors(path), pa.OSFile(str(path)) as file:
+        try:
+            reader = pa.ipc.open_file(file)
+            version = int((reader.schema.metadata or {})[b"warploci"])
+        except (pa.ArrowInvalid, KeyError):
+            raise InputError(path, "is no prepared database, or is cut short", "Prepare it again.") from None
+        if version > FORMAT_VERSION:
+            raise InputError(path, "was made by a newer warploci", "Upgrade, or prepare it again.")
+        yield from ((n, reader.get_batch(n)) for n in range(reader.num_record_batches) if is_wanted(n))
+
+
+def _batches(path: StrPath, is_wanted: Wanted) -> Iterator[tuple[int, pa.RecordBatch]]:
+    if Path(path).suffix == PREPARED_SUFFIX:
+        return _prepared(path, is_wanted)
+    return ((n, batch) for n, batch in enumerate(_parse(path)) if is_wanted(n))
+
+
+def stream_sequences(path: StrPath, is_wanted: Wanted = lambda _: True) -> Iterator[tuple[int, Sequences]]:
+    """Batches with their numbers. A file and its prepared form have the same."""
+    return ((number, _as_sequences(batch)) for number, batch in _batches(path, is_wanted))
+
+
+def prepare_database(fasta: StrPath, prepared: StrPath) -> None:
+    """Store sequences, in a file named *.arrow, so that a search need not parse them."""
+    if Path(prepared).suffix != PREPARED_SUFFIX:
+        raise ValueError(f"the name of a prepared database must end in {PREPARED_SUFFIX}")
+    with atomic_path(prepared) as partial, pa.ipc.new_file(str(partial), _SCHEMA) as writer:
+        for _, batch in _batches(fasta, lambda _: True):
+            writer.write_batch(batch)
