@@ -39,3 +39,24 @@ rule infer_tree:
         code=code_digest("warploci.phylo.stage"),
     script:
         "../scripts/infer_tree.py"
+
+
+rule align_for_tree:
+    input:
+        lambda wildcards: settings["trees"][wildcards.name]["sequences"],
+    output:
+        "results/trees/{name}/alignment.fasta",
+    log:
+        "logs/trees/{name}.align.log",
+    benchmark:
+        "logs/trees/{name}.align.time.tsv"
+    conda:
+        CPU_ENV
+    threads: 8
+    resources:
+        mem_mb=growing(4000, 100),
+        runtime=growing(10, 0.3),
+    params:
+        code=code_digest("warploci.align.families"),
+    script:
+        "../scripts/align.py"

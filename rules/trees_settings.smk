@@ -8,6 +8,10 @@ def check_tree(name, tree):
 
     place, models = f"trees.{name}", tree.get("model", {})
     with plain_errors():
+        if ("alignment" in tree) == ("sequences" in tree):
+            raise InputError(CONFIG_FILE, "needs either `alignment` or `sequences`", "Give one.", place)
+        if "sequences" in tree:
+            tree["alignment"] = f"results/trees/{name}/alignment.fasta"
         if "generations" in tree and "max_generations" in tree:
             raise InputError(CONFIG_FILE, "has `generations` and `max_generations`", "Keep one.", place)
         for key in {"model", "partitions"} & set(tree) if tree["alignment"] == "genotypes" else ():

@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 # Loaded on first use, so that a job imports only the stage that it runs.
 _EXPORTS = {
     "align.api": ["search_database"],
+    "align.families": ["align_files"],
+    "align.multiple": ["align_sequences"],
     "align.scores": ["local_scores"],
     "calling.api": ["call_variants"],
     "calling.likelihoods": ["read_likelihoods", "packed_read_likelihoods"],

@@ -48,7 +48,7 @@ def test_a_cohort_gives_a_labelled_similarity_tree(tmp_path, device, snakemake):
 @pytest.mark.parametrize(
     ("tree", "message"),
     [
-        ({"sequences": "config.yaml"}, "unknown key 'sequences'"),
+        ({"model": "JC"}, "either `alignment` or `sequences`"),
         ({"alignment": "config.yaml", "model": "GRT+G4"}, "trees.t: Model 'GRT+G4'"),
         ({"alignment": "config.yaml", "branch_prior": "exponential(-1)"}, "exponential(RATE)"),
         ({"alignment": "genotypes"}, "needs a `genotypes` section"),

@@ -11,4 +11,5 @@ properties:
   models: {$ref: models.schema.yaml}
   scans: {$ref: scans.schema.yaml}
   searches: {$ref: searches.schema.yaml}
+  alignments: {$ref: alignments.schema.yaml}
   trees: {$ref: trees.schema.yaml}

@@ -6,14 +6,15 @@ propertyNames:
 additionalProperties:
   type: object
   additionalProperties: false
-  required: [alignment]
   description: A tree needs `alignment`, a file of aligned sequences or the word genotypes.
   properties:
     alignment:
       type: string
       x-file: true
       x-keywords: [genotypes]
+      x-made: [results/alignments/]
       description: A FASTA, PHYLIP or NEXUS file of aligned sequences, or the word genotypes.
+    sequences: {type: string, x-file: true, description: A FASTA file to align first.}
     model:
       type: [string, object]
       additionalProperties: {type: string}

@@ -75,7 +75,7 @@ def cpu_only(device: str | Device) -> str | Device:
     return "cpu" if device == "auto" else device
 
 
-def _coded(sequences: Iterable[str | bytes], scoring: Scoring, kind: str) -> Subjects:
+def residues_of(sequences: Iterable[str | bytes], kind: str) -> list[bytes]:
     if isinstance(sequences, str | bytes):
         raise ValueError(f"give a list of each {kind}, not one sequence")
     letters = []
@@ -84,7 +84,12 @@ def _coded(sequences: Iterable[str | bytes], scoring: Scoring, kind: str) -> Sub
             letters.append(residues(sequence.decode() if isinstance(sequence, bytes) else str(sequence)))
         except ValueError as error:
             raise ValueError(f"{kind} {number}: {error}") from None
-    return Subjects(scoring.encode(b"".join(letters)), np.cumsum([0, *map(len, letters)]), scoring)
+    return letters
+
+
+def _coded(sequences: Iterable[str | bytes], scoring: Scoring, kind: str) -> Subjects:
+    letters = residues_of(sequences, kind)
+    return Subjects(scoring.encode(b"".join(letters).upper()), np.cumsum([0, *map(len, letters)]), scoring)
 
 
 def local_scores(

@@ -165,3 +165,8 @@ def statistics_of(scoring: Scoring) -> Statistics:
         _PUBLISHED.get((scoring.name, scoring.gap_open, scoring.gap_extend)),
     )
     return _statistics(scoring, ungapped, *published) if published else _simulated(scoring, ungapped)
+
+
+def match_odds(scoring: Scoring) -> NDArray:
+    """How much likelier each pair of residues is among relatives than by chance, as the matrix implies."""
+    return np.exp(_without_gaps(scoring)[0] * scoring.matrix) * (scoring.matrix > -127)

@@ -64,7 +64,8 @@ def _fill_defaults(value: Any, schema: Mapping[str, Any]) -> None:
 def _missing_files(value: Any, schema: Mapping[str, Any], place: str) -> Iterator[str]:
     if schema.get("x-file"):
         for name in value if isinstance(value, list) else [value]:
-            if name not in schema.get("x-keywords", ()) and not Path(name).is_file():
+            is_made = name.startswith(tuple(schema.get("x-made", ())))
+            if name not in schema.get("x-keywords", ()) and not is_made and not Path(name).is_file():
                 yield f"{place}: there is no file {name!r}. Paths start from the folder that you run in."
     for key, child in _children(value, schema):
         yield from _missing_files(value[key], child, f"{place}.{key}".lstrip("."))
@@ -89,7 +90,8 @@ def _explain(error: Any) -> Iterator[str]:
 def check_config(config: Mapping[str, Any], schema_path: StrPath, source: str) -> dict[str, Any]:
     """The config with its defaults. All its problems are reported together, as being in `source`.
 
-    In the schema, `x-file: true` marks a path that must exist, unless it is one of `x-keywords`.
+    In the schema, `x-file: true` marks a path that must exist, unless it is one of `x-keywords` or lies
+    in a folder of `x-made`.
     """
     schema = load_schema(schema_path)
     # Through JSON, so that a name such as 2024 is text as a key, and the caller's copy stays as it is.

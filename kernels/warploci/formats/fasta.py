@@ -19,9 +19,8 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 PREPARED_SUFFIX = ".arrow"
 BATCH_LETTERS = 1 << 22
-_UPPER = bytes.maketrans(string.ascii_lowercase.encode(), string.ascii_uppercase.encode())
 _NO_RESIDUES = (string.whitespace + string.digits + "-.").encode()
-_RESIDUES = (string.ascii_uppercase + "*").encode()
+_RESIDUES = (string.ascii_letters + "*").encode()
 _SCHEMA = pa.schema(
     {"header": pa.large_string(), "letters": pa.large_binary()}, {"warploci": str(FORMAT_VERSION)}
 )
@@ -45,8 +44,8 @@ class Sequences(NamedTuple):
 
 
 def residues(text: str) -> bytes:
-    """In upper case, without blanks, digits and gaps. A ValueError names any other character."""
-    letters = text.encode().translate(_UPPER, _NO_RESIDUES)
+    """Without blanks, digits and gaps. A ValueError names any other character."""
+    letters = text.encode().translate(None, _NO_RESIDUES)
     if odd := letters.translate(None, _RESIDUES):
         raise ValueError(f"{odd.decode()[0]!r} is no residue")
     return letters
@@ -86,28 +85,38 @@ def _record_texts(path: StrPath) -> Iterator[list[str]]:
         yield ["".join(unfinished)]
 
 
-def _parse(path: StrPath) -> Iterator[pa.RecordBatch]:
-    empty: list[str] = []
+def _records(path: StrPath) -> Iterator[list[tuple[str, bytes]]]:
+    """Headers and residues, in batches."""
     count = 0
-    for records in _record_texts(path):
-        headers, sequences = [], []
-        for header, _, body in (record.partition("\n") for record in records):
+    for texts in _record_texts(path):
+        records = []
+        for header, _, body in (text.partition("\n") for text in texts):
             count, header = count + 1, header.strip()
             if not header:
                 raise InputError(path, "has no name after its '>'", "Give it one.", f"record {count}")
             try:
-                letters = residues(body)
+                records.append((header, residues(body)))
             except ValueError as error:
                 remedy = "Write it as X or N, and check that each '>' begins a line."
                 raise InputError(path, str(error), remedy, f"record {count}, {header[:40]!r}") from None
-            if letters:
-                headers.append(header)
-                sequences.append(letters)
-            else:
-                empty.append(header)
-        if headers:
-            yield pa.record_batch([headers, sequences], _SCHEMA)
-    if len(empty) == count:
+        yield records
+
+
+def read_records(path: StrPath) -> list[tuple[str, str]]:
+    """Each header with its residues, in their own case. A search without hits leaves an empty file."""
+    batches = _records(path) if Path(path).stat().st_size else ()
+    return [(header, letters.decode()) for records in batches for header, letters in records]
+
+
+def _parse(path: StrPath) -> Iterator[pa.RecordBatch]:
+    empty: list[str] = []
+    has_residues = False
+    for records in _records(path):
+        empty += [header for header, letters in records if not letters]
+        if sequences := [letters.upper() for _, letters in records if letters]:
+            has_residues = True
+            yield pa.record_batch([[header for header, letters in records if letters], sequences], _SCHEMA)
+    if not has_residues:
         raise InputError(path, "has no residues", "Check that the file is whole.")
     if empty:
         logger.warning("%s: %d records are empty, and are left out: %s", path, len(empty), some(empty))

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from warploci.errors import InputError
 from warploci.formats.alignments import Alignment
+from warploci.formats.fasta import looks_like_dna
 
 _NOT_A_CODE = 255
-_FEWEST_TO_TELL = 20  # A, C, G and T are amino acids too
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,7 @@ def unique_patterns(taxa: list[str], alphabet: Alphabet, codes: NDArray) -> Patt
 
 
 def likely_alphabet(alignment: Alignment) -> Alphabet | None:
-    """DNA if nearly all the letters are bases, protein if some letter is no base code, and otherwise None."""
-    seen = np.bincount(alignment.characters.ravel(), minlength=256)
-    bases, letters = seen[list(b"ACGTU")].sum(), seen.sum() - seen[list(b"NX?-")].sum()
-    if bases > max(0.9 * letters, _FEWEST_TO_TELL):
-        return DNA
-    return PROTEIN if seen[list(b"EFILPQ")].any() else None
+    return {True: DNA, False: PROTEIN, None: None}[looks_like_dna(alignment.characters)]
 
 
 def check_alphabet(alignment: Alignment, alphabet: Alphabet) -> NDArray:

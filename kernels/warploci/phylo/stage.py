@@ -22,7 +22,7 @@ def run_tree(
     threads: int,
 ) -> None:
     """Infer the tree that one entry of the config describes, from an alignment or the prepared cohort."""
-    settings = dict(tree)
+    settings = {key: value for key, value in tree.items() if key != "sequences"}
     if settings.pop("alignment") == "genotypes":
         from warploci.genotypes.stage import with_rare_markers  # pandas is slow to import
         from warploci.phylo.similarity import similarity_problem
