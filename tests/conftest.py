@@ -18,6 +18,8 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not find_cards()[0]:
         pytest.skip("no GPU")
+    if item.get_closest_marker("slow") and not os.environ.get("WARPLOCI_SLOW_TESTS"):
+        pytest.skip("slow: set WARPLOCI_SLOW_TESTS=1")
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -84,6 +84,7 @@ def test_any_sequences_keep_their_residues(sequences):
 @pytest.mark.parametrize(
     ("size", "peer"), [(100, (0.857, 0.617)), (1000, (0.928, 0.615)), (10000, (0.830, 0.324))]
 )
+@pytest.mark.slow
 def test_real_families_reach_the_better_peer(data, size, peer):
     scores = []
     for path in (data / "sequences/msa/in").glob(f"*.{size}.fasta"):

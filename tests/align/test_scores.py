@@ -29,6 +29,7 @@ def test_every_reference_score(data):
 
 
 @pytest.mark.parametrize("name", simd.supported()[:-1])
+@pytest.mark.slow
 def test_every_reference_score_on_narrower_vectors(data, with_simd, name):
     assert (
         int(with_simd(name, f"from align.references import check_scores; print(check_scores({str(data)!r}))"))

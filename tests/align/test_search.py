@@ -31,6 +31,7 @@ def random_letters(seed, length, letters=AMINO_ACIDS):
     return "".join(random.Random(seed).choices(letters, k=length))
 
 
+@pytest.mark.slow
 def test_real_hits_agree_with_opal_and_blast(data, tmp_path):
     folder, matrix = data / "sequences/protein", substitution_matrices.load("BLOSUM62")
     files = folder / "queries.fasta", folder / "db.fasta.gz"

@@ -54,6 +54,7 @@ def test_three_shallow_people_agree_with_bcftools(data, snakemake, tmp_path, dev
             assert call["GT"] == record.samples[sample]["GT"] or call["DP"] == 1
 
 
+@pytest.mark.slow
 def test_sparse_single_end_yeast(data, snakemake, tmp_path):
     folder = data / "reads/yeast"
     rows = [(sample, folder / f"{sample}.fastq.gz", "", "") for sample in "AB"]

@@ -16,6 +16,7 @@ def marks(members, taxa):
     ("file", "column"),
     [("DS1.fasta", "p_exp"), ("DS2.fasta", "p_10runs"), ("DS3.fasta", "p_exp"), ("avian12.nex", "p")],
 )
+@pytest.mark.slow
 def test_default_stopping_gives_the_golden_splits(data, file, column):
     model, prior = ("JC", "exponential(10)") if file[:2] == "DS" else ("LG+G4", "gamma_dirichlet(1, 0.1)")
     posterior = warploci.infer_tree(data / "phylo/alignments" / file, model, branch_prior=prior, device="cpu")

@@ -12,6 +12,7 @@ def read_splits(folder):
     return pd.read_table(folder / "splits.tsv", index_col="taxa")["probability"]
 
 
+@pytest.mark.slow
 def test_ef2_matches_mrbayes(tmp_path, data, device, snakemake):
     alignment = data / "phylo/alignments/ef2_10.nex"
     snakemake(tmp_path, {"device": device, "trees": {"ef2": {"alignment": str(alignment), "model": "LG+G4"}}})
