@@ -1,6 +1,5 @@
 import logging
 import re
-import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -334,13 +333,13 @@ def test_a_killed_or_extended_run_is_an_unbroken_one(three_genes, tmp_path, monk
         patch.setattr(checkpoint, "SAVE_SECONDS", 0)
         patch.setattr(checkpoint, "_LEAST_SAMPLING_A_SAVE", 0)
         begin = History.begin_stage
-        patch.setattr(
-            History,
-            "begin_stage",
-            lambda history: (
-                signal.raise_signal(signal.SIGINT) if history.sampler.generation == 40_000 else begin(history)
-            ),
-        )
+
+        def begin_or_die(history):
+            if history.sampler.generation == 40_000:
+                raise KeyboardInterrupt
+            begin(history)
+
+        patch.setattr(History, "begin_stage", begin_or_die)
         samples(42_000, checkpoint=path)
     with caplog.at_level(logging.INFO):
         assert_same(unbroken, samples(42_000, checkpoint=path))
