@@ -11,7 +11,8 @@ from warploci.align.multiple import LONGEST_SEQUENCE, align_sequences
 from warploci.device.select import Device
 from warploci.errors import InputError, some
 from warploci.formats.aligned_output import SUFFIXES, write_alignment
-from warploci.formats.fasta import looks_like_dna, read_records
+from warploci.formats.alphabets import looks_like_dna
+from warploci.formats.fasta import read_records
 from warploci.formats.output import StrPath
 
 logger = logging.getLogger(__name__)

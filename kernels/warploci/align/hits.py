@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.align import pair
-from warploci.align.search import Found, Query, Search, best_of, reverse_complement
+from warploci.align.search import Found, Query, Search, best_of
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device
+from warploci.formats.alphabets import reverse_complement
 from warploci.formats.fasta import Sequences, stream_sequences
 from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.results import encode_rows

@@ -15,7 +15,7 @@ from warploci.align.scoring import DNA_MATRIX, load_scoring
 from warploci.device.jit import kernel
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
-from warploci.formats.fasta import looks_like_dna
+from warploci.formats.alphabets import looks_like_dna
 
 LONGEST_SEQUENCE = 5000
 _FEWEST_SEEDS, _MOST_SEEDS, _SEED_CELLS = 16, 160, 3e10

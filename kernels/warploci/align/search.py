@@ -16,7 +16,8 @@ from warploci.align.statistics import Statistics, statistics_of
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device
 from warploci.errors import InputError, some
-from warploci.formats.fasta import Sequences, looks_like_dna, stream_sequences
+from warploci.formats.alphabets import looks_like_dna, reverse_complement
+from warploci.formats.fasta import Sequences, stream_sequences
 from warploci.formats.output import StrPath
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,6 @@ logger = logging.getLogger(__name__)
 LONGEST_QUERY = 1_000_000
 # `subject` is the number of its batch, times 2^32, plus its place there.
 HIT = np.dtype([("query", "i4"), ("score", "i4"), ("subject", "i8"), ("length", "i8"), ("is_reverse", "?")])
-_COMPLEMENT = bytes.maketrans(b"ACGTURYKMBVDH", b"TGCAAYRMKVBHD")
 # A hit stands if it keeps this share of its score, or these bits, without the query's low complexity; or if
 # the query read backward, which has the same composition and repeats, gets under this share of it.
 _KEPT_SHARE, _KEPT_BITS, _BACKWARD_SHARE = 0.75, 45, 0.6
@@ -61,10 +61,6 @@ class Search(NamedTuple):
 class Found(NamedTuple):
     hits: NDArray[np.void]
     letters: int  # that were searched
-
-
-def reverse_complement(letters: bytes) -> bytes:
-    return letters.translate(_COMPLEMENT)[::-1]
 
 
 def _check_kind(path: StrPath, sequences: Sequences, scoring: Scoring) -> None:

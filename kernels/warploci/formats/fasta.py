@@ -24,7 +24,6 @@ _RESIDUES = (string.ascii_letters + "*").encode()
 _SCHEMA = pa.schema(
     {"header": pa.large_string(), "letters": pa.large_binary()}, {"warploci": str(FORMAT_VERSION)}
 )
-_FEWEST_TO_TELL = 20  # A, C, G and T are amino acids too
 
 Wanted = Callable[[int], bool]  # by a batch's number
 
@@ -49,15 +48,6 @@ def residues(text: str) -> bytes:
     if odd := letters.translate(None, _RESIDUES):
         raise ValueError(f"{odd.decode()[0]!r} is no residue")
     return letters
-
-
-def looks_like_dna(letters: NDArray[np.uint8]) -> bool | None:
-    """True if nearly all the letters are bases, False if some letter is no base code, and otherwise None."""
-    seen = np.bincount(letters.ravel()[:1_000_000], minlength=256)
-    bases, known = seen[list(b"ACGTU")].sum(), seen.sum() - seen[list(b"NX?-")].sum()
-    if bases > max(0.9 * known, _FEWEST_TO_TELL):
-        return True
-    return False if seen[list(b"EFILPQ")].any() else None
 
 
 def _as_sequences(batch: pa.RecordBatch) -> Sequences:

@@ -6,9 +6,9 @@ from pathlib import Path
 import pysam
 from minibwa import Hit
 
+from warploci.formats.alphabets import COMPLEMENT
 from warploci.formats.output import StrPath, indexed_path
 
-_COMPLEMENT = str.maketrans("ACGTRYKMBVDHacgtrykmbvdh", "TGCAYRMKVBHDTGCAYRMKVBHD")
 # `samtools markdup` keeps the pair with the highest sum of base qualities, counting those from 15 up.
 _DUPLICATE_SCORES = bytes(code - 33 if code - 33 >= 15 else 0 for code in range(256))
 _PAIRED, _PROPER, _UNMAPPED, _MATE_UNMAPPED, _REVERSE, _MATE_REVERSE = 1, 2, 4, 8, 16, 32
@@ -41,7 +41,7 @@ def _reported(hits: list[Hit]) -> list[Hit]:
 
 def _line(name: str, flag: int, hit: Hit, mate_fields: str, bases: str, qualities: str, tags: str) -> str:
     if hit.reverse:
-        flag, bases, qualities = flag | _REVERSE, bases.translate(_COMPLEMENT)[::-1], qualities[::-1]
+        flag, bases, qualities = flag | _REVERSE, bases.upper().translate(COMPLEMENT)[::-1], qualities[::-1]
     if not hit.is_primary:
         flag |= _SUPPLEMENTARY
     return (

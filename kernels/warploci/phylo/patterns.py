@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from warploci.errors import InputError
 from warploci.formats.alignments import Alignment
-from warploci.formats.fasta import looks_like_dna
+from warploci.formats.alphabets import looks_like_dna
 
 _NOT_A_CODE = 255
 

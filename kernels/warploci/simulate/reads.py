@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from warploci.formats.alphabets import COMPLEMENT
 from warploci.formats.output import StrPath, atomic_path
 from warploci.simulate.repeats import slipped
 
 _BASES = np.frombuffer(b"ACGT", np.uint8)
-_COMPLEMENT = np.frombuffer(bytes.maketrans(b"ACGTacgt", b"TGCAtgca"), np.uint8)
+_COMPLEMENT = np.frombuffer(COMPLEMENT, np.uint8)
 _ADAPTER = np.frombuffer(b"AGATCGGAAGAGCACACGTCTGAACTCCAGTCACATCACGATCTCGTATGCCGTCTTCTGCTTG", np.uint8)
 _SLIPPED_COPIES = 32  # of each contig, from which fragments are drawn
 _QUALITY_BINS, _BIN_SHARES = np.array([37, 25, 11], np.uint8), (0.97, 0.02, 0.01)
