@@ -41,7 +41,7 @@ def _reported(hits: list[Hit]) -> list[Hit]:
 
 def _line(name: str, flag: int, hit: Hit, mate_fields: str, bases: str, qualities: str, tags: str) -> str:
     if hit.reverse:
-        flag, bases, qualities = flag | _REVERSE, bases.upper().translate(COMPLEMENT)[::-1], qualities[::-1]
+        flag, bases, qualities = flag | _REVERSE, bases.translate(COMPLEMENT)[::-1], qualities[::-1]
     if not hit.is_primary:
         flag |= _SUPPLEMENTARY
     return (
