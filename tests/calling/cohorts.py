@@ -64,8 +64,8 @@ def records(path):
 
 def _sam_lines(name, contig, reads):
     if not isinstance(reads, list):
-        position, cigar, bases, flag = (*reads, 0)[:4]
-        return [(position, f"{name}\t{flag}\t{contig}\t{position + 1}\t60\t{cigar}\t*\t0\t0\t{bases}")]
+        position, cigar, bases, flag, quality = (*reads, *(0, 60)[len(reads) - 3 :])
+        return [(position, f"{name}\t{flag}\t{contig}\t{position + 1}\t{quality}\t{cigar}\t*\t0\t0\t{bases}")]
     span = reads[1][0] + len(reads[1][2]) - reads[0][0]
     return [
         (at, f"{name}\t{flag}\t{contig}\t{at + 1}\t60\t{cigar}\t=\t{mate[0] + 1}\t{size}\t{bases}")
@@ -76,7 +76,7 @@ def _sam_lines(name, contig, reads):
 
 
 def write_bam(path, contig, length, reads):
-    """A read is (position, CIGAR, bases) and maybe a flag. A list of two is a forward read and its mate."""
+    """A read is (position, CIGAR, bases) and maybe flag and MAPQ. A list is a forward read and its mate."""
     lines = [line for number, read in enumerate(reads) for line in _sam_lines(f"r{number}", contig, read)]
     with pysam.AlignmentFile(str(path), "wb", reference_names=[contig], reference_lengths=[length]) as bam:
         for _, line in sorted(lines, key=lambda each: each[0]):

@@ -70,6 +70,15 @@ def test_overlapping_mates_count_once(call_reads):
     assert call.startswith("1/1:0,7:7:")
 
 
+def test_overlapping_mates_count_once_in_each_exon(call_reads):
+    bases = with_snp(with_snp(LONG, 130), 830)
+    spliced = (100, "50M650N50M", bases[100:150] + bases[800:850])
+    mates = [(110, "40M650N60M", bases[110:150] + bases[800:860]), (810, "100M", bases[810:910])]
+    before = [(60, "80M", bases[60:140]), mates[0]]
+    pairs = [[spliced, mates[0]]] * 3 + [[spliced, mates[1]]] * 4 + [before] * 2
+    assert [call[:10] for *_, call in call_reads(LONG, {"a": pairs})] == ["1/1:0,9:9:"] * 2
+
+
 def test_adapters_give_no_calls_even_if_the_mapper_aligned_them(call_reads):
     forward, reverse = with_snp(with_snp(LONG, 385), 390), with_snp(with_snp(LONG, 290), 295)
     pairs = [[(300, "100M", forward[300:400]), (280, "100M", reverse[280:380])]] * 8
@@ -86,6 +95,15 @@ def test_a_one_sided_allele_is_filtered_but_kept(call_reads):
     assert failed == "StrandBias" and ";MQ=60" in info
     assert call_reads(LONG, {"a": reads}, filters={"max_fs": None})[0][6] == "PASS"
     assert call_reads(LONG, {"a": reads}, filters={"min_mq": 61})[0][6] == "StrandBias;LowMQ"
+
+
+@pytest.mark.parametrize(("lowered", "verdict"), [(0.6, "PASS"), (1, "MQBias")])
+@pytest.mark.parametrize("depth", [200, 2000])
+def test_depth_does_not_turn_a_lean_in_mapping_quality_into_a_bias(call_reads, depth, lowered, verdict):
+    half, bases = depth // 2, with_snp(LONG, 150)[100:200]
+    reads = [(100, "100M", bases, 0, 45 if n < lowered * half else 60) for n in range(half)]
+    reads += [(100, "100M", LONG[100:200])] * half
+    assert call_reads(LONG, {"a": reads}, max_depth=10_000)[0][6] == verdict
 
 
 @pytest.mark.parametrize(("size", "deleted", "verdict"), [(1, 110, "PASS"), (2, 50, "LowQD")])

@@ -1,5 +1,6 @@
 import gzip
 import shutil
+from statistics import mean
 
 import pandas as pd
 import pysam
@@ -54,7 +55,43 @@ def test_three_shallow_people_agree_with_bcftools(data, snakemake, tmp_path, dev
             assert call["GT"] == record.samples[sample]["GT"] or call["DP"] == 1
 
 
-@pytest.mark.slow
+def test_na12878_in_shards_with_targets_ploidies_and_gvcfs(data, snakemake, tmp_path, device):
+    """The same reads stand for a woman and a man, and two stretches for X and Y."""
+    folder, x, y = data / "reads/na12878", range(60_000, 80_000), range(80_000, 90_000)
+    bam, bed = folder / "NA12878.bam", tmp_path / "targets.bed"
+    shutil.copy(bam, tmp_path / "him.bam")
+    (tmp_path / "samples.tsv").write_text(f"sample\talignment\tsex\nher\t{bam}\tF\nhim\thim.bam\tM\n")
+    spans = [(5000, 30_000), (30_500, 31_000), (50_000, 105_000)]
+    bed.write_text("".join(f"chr20s\t{start}\t{stop}\n" for start, stop in spans))
+    ploidies = {"chr20s:60001-80000": {"male": 1}, "chr20s:80001-90000": {"male": 1, "female": 0}}
+    reads = {"reference": str(folder / "ref.fa"), "samples": "samples.tsv", "targets": bed.name}
+    reads |= {"gvcf": True, "shards": 3, "contig_ploidy": ploidies}
+
+    snakemake(tmp_path, {"device": device, "reads": reads})
+
+    genome, gvcf = read_genome(folder / "ref.fa"), tmp_path / "results/variants/gvcf/her.g.vcf.gz"
+    truth = read_calls(folder / "truth.vcf", genome, least_quality=0)
+    hers = {key: truth[key] for key in within(truth, bed) if key[1] not in y}
+    for vcf in (tmp_path / CALLS, gvcf):
+        calls = read_calls(vcf, genome, "her")
+        missed, false = compare(calls, hers, genome)
+        assert missed == within(false, folder / "confident.bed") == [] and within(calls, bed) == list(calls)
+    his = read_calls(tmp_path / CALLS, genome, "him")
+    haploid = [key for key in truth if truth[key] == 2 and len(key[2] + key[3]) == 2 and key[1] in (*x, *y)]
+    assert len(haploid) > 5 and {his.get(key) for key in haploid} == {1}
+    for record in pysam.VariantFile(str(tmp_path / CALLS)):
+        assert len(record.samples["him"]["GT"]) == (1 if x.start <= record.start < y.stop else 2)
+        assert (record.samples["her"]["GT"] == (None,)) == (record.start in y)
+    places = {place for start, stop in spans for place in range(start, stop)}
+    covered = {place for record in pysam.VariantFile(str(gvcf)) for place in range(record.start, record.stop)}
+    assert covered == places - set(y)
+    depths = [int(line.split()[2]) for line in pysam.depth("-aa", "-sJ", "-Q20", str(bam)).splitlines()]
+    summary = pd.read_table(tmp_path / "results/variants/summary.tsv", index_col="sample")
+    for sample, own in (("her", covered), ("him", places)):
+        assert summary.loc[sample, "mean_depth"] == pytest.approx(mean(depths[n] for n in own), rel=0.02)
+        assert summary.loc[sample, "covered_1x"] == pytest.approx(mean(depths[n] > 0 for n in own), abs=0.002)
+
+
 def test_sparse_single_end_yeast(data, snakemake, tmp_path):
     folder = data / "reads/yeast"
     rows = [(sample, folder / f"{sample}.fastq.gz", "", "") for sample in "AB"]

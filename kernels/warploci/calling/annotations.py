@@ -9,6 +9,7 @@ from warploci.device.jit import subroutine
 from warploci.formats.aligned_reads import base_at
 
 _MOST_FOR_FISHER = 400  # a larger table is scaled down to half of this, or any slight bias would count
+_MOST_FOR_RANKS = 200  # likewise, Z is scaled to so many reads
 _FARTHEST_END = 250
 RANKED = 3  # mapping quality, distance from the read's end, and base quality
 
@@ -86,9 +87,10 @@ def annotate(reads: Any, members: Any, favoured: Any, position: int, values: Any
                 values[RANKED, count], count = favoured[n] > 0, count + 1
         # Samples are compared within themselves, so that Z does not grow with the cohort.
         if count > alternate - before:
-            mapping += rank_sum_z(values[0, :count], values[RANKED])
-            distance += rank_sum_z(values[1, :count], values[RANKED])
-            quality += rank_sum_z(values[2, :count], values[RANKED])
+            thinned = math.sqrt(min(_MOST_FOR_RANKS / count, 1.0))
+            mapping += thinned * rank_sum_z(values[0, :count], values[RANKED])
+            distance += thinned * rank_sum_z(values[1, :count], values[RANKED])
+            quality += thinned * rank_sum_z(values[2, :count], values[RANKED])
             compared += 1
         first = stop
     strands = (

@@ -18,14 +18,15 @@ _ADAPTER_IN_ALIGNMENT = 6  # so many of an adapter's bases may have been aligned
 
 def _mates_together(reads: AlignedReads) -> AlignedReads:
     table, spans = reads.table, reads.unclipped()
-    near = np.flatnonzero(table["has_mate_near"])
-    names = table["fragment"][near] ^ table["sample"][near]
-    order = np.argsort(names)
-    is_same = np.concatenate([[False], np.diff(names[order]) == 0, [False]])
-    pairs = np.flatnonzero(is_same[1:-1] & ~is_same[:-2] & ~is_same[2:])
-    one, other = near[order[pairs]], near[order[pairs + 1]]
-    overlap = (spans[one, 0] < spans[other, 1]) & (spans[other, 0] < spans[one, 1])
-    first, second = np.minimum(one, other)[overlap], np.maximum(one, other)[overlap]
+    # Across an intron, mates overlap however far apart they begin. They are paired exon by exon.
+    fragments = table["fragment"]
+    near = np.flatnonzero(table["has_mate_near"] | np.isin(fragments, fragments[table["is_spliced"]]))
+    names = fragments[near] ^ table["sample"][near].astype(np.int64) << 40
+    order = np.argsort(names + spans[near, 0])  # by name and then start, as hashes lie far apart
+    one, other = near[order[:-1]], near[order[1:]]
+    meets = np.pad((np.diff(names[order]) == 0) & (spans[other, 0] < spans[one, 1]), 1)
+    is_pair = meets[1:-1] & ~meets[:-2] & ~meets[2:]
+    first, second = np.minimum(one, other)[is_pair], np.maximum(one, other)[is_pair]
     keys = table["sample"].astype(np.int64) << 32 | 2 * np.arange(len(table))
     keys[second] = keys[first] + 1
     order = np.argsort(keys, kind="stable")

@@ -1,7 +1,7 @@
 """How many copies of each stretch of the genome each sample has."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,13 @@ class Ploidies(NamedTuple):
 
     def zones_of(self, places: NDArray[np.int64]) -> NDArray[np.intp]:
         return np.searchsorted(self.starts[1:], places, "right")
+
+    def presences(self, start: int, stop: int) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
+        """Each set of samples that have a copy somewhere in start:stop, and the places where just they do."""
+        first, last = self.zones_of(np.array([start, stop - 1]))
+        sets, of_zone = np.unique(self.copies[first : last + 1] > 0, axis=0, return_inverse=True)
+        lengths = np.diff([start, *self.starts[first + 1 : last + 1], stop])
+        return ((samples, np.repeat(of_zone == number, lengths)) for number, samples in enumerate(sets))
 
 
 def _span_of(name: str, axis: Axis, source: str) -> tuple[int, int]:

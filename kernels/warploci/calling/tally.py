@@ -45,9 +45,16 @@ class Tally(NamedTuple):
         for total, part in zip(self, other, strict=True):
             total += part
 
-    def count_depths(self, reads: AlignedReads, observed: Observed, is_counted: NDArray[np.bool_]) -> None:
+    def count_depths(
+        self,
+        reads: AlignedReads,
+        observed: Observed,
+        is_counted: NDArray[np.bool_],
+        has_copy: NDArray[np.bool_],
+    ) -> None:
         """By a sweep over the reads' ends, as a table of samples by positions could be huge and empty."""
         samples, weights = reads.table["sample"].astype(np.int64), reads.table["stands_for"]
+        weights = weights * has_copy[samples]
         ends = (observed.counted + (samples[:, None] << 32)).T.ravel()
         order = np.argsort(ends, kind="stable")
         ends, depths = ends[order], np.cumsum(np.concatenate([weights, -weights])[order])[:-1]
@@ -55,7 +62,8 @@ class Tally(NamedTuple):
         lengths, samples = np.diff(before[ends & 0xFFFFFFFF]) * (depths > 0), ends[:-1] >> 32
         np.add.at(self.depths.reshape(-1), samples * (DEEPEST + 1) + np.minimum(depths, DEEPEST), lengths)
         np.add.at(self.bases, samples, lengths * depths)
-        self.depths[:, 0] += before[-1] - np.bincount(samples, lengths, len(self.bases)).astype(np.int64)
+        covered = np.bincount(samples, lengths, len(self.bases)).astype(np.int64)
+        self.depths[:, 0] += before[-1] * has_copy - covered
 
     def count_calls(self, calls: Calls, alleles: list[list[str]], is_counted: NDArray[np.bool_]) -> None:
         copies, ploidies, is_snp = (

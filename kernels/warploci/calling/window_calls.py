@@ -131,8 +131,10 @@ def call_window(window: Window, setup: Setup, tally: Tally, device: Device) -> s
     reads = prepare_fragments(window.reads, offset, stop - offset)
     reference = genome.letters(offset, stop + SPARE_BASES)
     pileup = _discover(reads, offset, reference, setup.ploidies.copies.max(axis=0))
-    if setup.is_tallied:
-        tally.count_depths(*pileup.without_contigs(), is_owned & (reference != N))
+    for has_copy, is_there in (
+        setup.ploidies.presences(offset, stop + SPARE_BASES) if setup.is_tallied else ()
+    ):
+        tally.count_depths(*pileup.without_contigs(), is_there & is_owned & (reference != N), has_copy)
     is_wanted, is_open, records = is_owned.copy(), is_owned.copy(), []
     if is_gvcf:  # no block lies under a deletion, which may begin before the window
         is_wanted[MARGIN - LONGEST_INDEL : MARGIN] = is_target[MARGIN - LONGEST_INDEL : MARGIN]

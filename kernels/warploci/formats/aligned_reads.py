@@ -16,7 +16,7 @@ READ = np.dtype(
         *((name, "i8") for name in ("first_base", "first_aligned", "stop_aligned", "stop_base")),
         *((name, "i4") for name in ("first_gap", "stop_gap", "sample", "stands_for")),
         ("mapping_quality", "u1"),
-        *((name, "?") for name in ("is_reverse", "has_mate_near", "follows_mate")),
+        *((name, "?") for name in ("is_reverse", "is_spliced", "has_mate_near", "follows_mate")),
     ],
     align=True,
 )

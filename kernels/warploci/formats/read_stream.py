@@ -202,6 +202,7 @@ def _decode(record: Any, stretch: Any, sample: int, fragment: int, reads: Any, u
                 read.stop_base, read.stop_gap = min(base, read.stop_aligned + LONGEST_CLIP), used[2]
                 read.sample, read.fragment, read.stands_for = sample, fragment, 1
                 read.mapping_quality, read.is_reverse = record.qual, record.flag & _REVERSE != 0
+                read.is_spliced = n < len(steps) or first_base > used[1] - record.l_qseq
                 read.has_mate_near = (
                     record.flag & (_PAIRED | _MATE_UNMAPPED) == _PAIRED
                     and record.mtid == record.tid
