@@ -23,9 +23,11 @@ for search_name, search in SEARCHES.items():
         benchmark:
             f"logs/searches/{search_name}.time.tsv"
         conda:
-            CPU_ENV
+            CPU_ENV if search["shards"] > 1 else DEVICE_ENV
         threads: 16
         resources:
+            gpu=0 if search["shards"] > 1 else GPUS,
+            device=DEVICE,
             mem_mb=growing(2000),
             runtime=search_minutes(search_name),
         params:
@@ -45,9 +47,11 @@ rule search_shard:
     benchmark:
         "logs/searches/{name}/{shard}of{shards}.time.tsv"
     conda:
-        CPU_ENV
+        DEVICE_ENV
     threads: 16
     resources:
+        gpu=GPUS,
+        device=DEVICE,
         mem_mb=growing(2000),
         runtime=lambda wildcards, input, attempt: search_minutes(wildcards.name)(wildcards, input, attempt),
     params:

@@ -9,4 +9,5 @@ with job_log(snakemake.log[0]):
         snakemake.input.parts,
         *snakemake.output,
         threads=snakemake.threads,
+        device=snakemake.resources.device,
     )

@@ -9,4 +9,5 @@ with job_log(snakemake.log[0]):
         (int(snakemake.wildcards.shard) - 1, int(snakemake.wildcards.shards)),
         snakemake.output[0],
         snakemake.threads,
+        snakemake.resources.device,
     )

@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from align.references import check_scores
 from align.textbook import best_score, rescored
 from warploci import InputError, local_scores
-from warploci.align import pair
+from warploci.align import pair, sweep
 from warploci.align.scoring import load_scoring
 from warploci.device import simd
 
@@ -24,12 +25,11 @@ def mutated(rng, sequence, rate):
     return "".join(changes)
 
 
-def test_every_reference_score(data):
-    assert check_scores(data) == 178_965
+def test_every_reference_score(data, device):
+    assert check_scores(data, device) == 178_965
 
 
 @pytest.mark.parametrize("name", simd.supported()[:-1])
-@pytest.mark.slow
 def test_every_reference_score_on_narrower_vectors(data, with_simd, name):
     assert (
         int(with_simd(name, f"from align.references import check_scores; print(check_scores({str(data)!r}))"))
@@ -40,7 +40,7 @@ def test_every_reference_score_on_narrower_vectors(data, with_simd, name):
 @pytest.mark.parametrize(
     ("matrix", "gap_open", "gap_extend"), [("BLOSUM62", 11, 1), ("PAM30", 0, 3), ("BLOSUM45", 100, 27)]
 )
-def test_scores_on_both_sides_of_8_bits_match_biopython(matrix, gap_open, gap_extend):
+def test_scores_on_both_sides_of_8_bits_match_biopython(matrix, gap_open, gap_extend, device):
     rng = random.Random(gap_open)
     queries = ["".join(rng.choices(AMINO_ACIDS + "BZX*", k=length)) for length in (0, 1, 17, 130)]
     targets = [mutated(rng, queries[-1][: rng.randrange(131)], rng.random() / 2) for _ in range(150)] + [
@@ -52,13 +52,46 @@ def test_scores_on_both_sides_of_8_bits_match_biopython(matrix, gap_open, gap_ex
     )
     assert (expected[-1] > 255).any()
     np.testing.assert_array_equal(
-        local_scores(queries, targets, matrix, gap_open, gap_extend, threads=2), expected
+        local_scores(queries, targets, matrix, gap_open, gap_extend, device=device, threads=2), expected
     )
 
 
-def test_scores_on_both_sides_of_16_bits():
-    lengths = np.arange(5920, 5990)  # W scores 11 against itself
-    np.testing.assert_array_equal(local_scores(["W" * 6000], ["W" * n for n in lengths])[0], 11 * lengths)
+@pytest.mark.parametrize("limit", [2048, 65536])
+def test_scores_on_both_sides_of_a_narrow_type(device, limit):
+    lengths = limit // 11 + np.arange(-40, 300 if device == "gpu" else 30)  # W scores 11 against itself
+    scores = local_scores(["W" * (lengths[-1] + 9)], ["W" * n for n in lengths], device=device, threads=2)
+    np.testing.assert_array_equal(scores[0], 11 * lengths)
+
+
+def test_an_alignment_with_long_gaps_is_found_wherever_a_subject_is_cut(device):
+    rng = random.Random(0)
+    query = "".join(rng.choices("WCHY", k=60))
+    copy = ("P" * 100).join([query[:20], query[20:40], query[40:]])
+    targets = ["P" * before + copy + "P" * (9000 - before) for before in range(0, 9000, 97)]
+    scores = local_scores([query], targets, device=device, threads=2)
+    assert (
+        set(scores[0])
+        == {best_score(query, copy, "BLOSUM62", 11, 1)}
+        != {best_score(query, query[:20], "BLOSUM62", 11, 1)}
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", ["NARROW", "HALVES_ONLY", "WIDE"])
+def test_each_variant_on_the_card_gives_the_scores_of_the_cpu(monkeypatch, variant):
+    monkeypatch.setattr(sweep, "NARROW", getattr(sweep, variant))
+    rng = random.Random(1)
+    family = "".join(rng.choices(AMINO_ACIDS, k=1500))
+    relatives = [mutated(rng, family[rng.randrange(1500) :][: rng.randrange(1500)], 0.6) for _ in range(1001)]
+    for queries in [
+        *([family[:n]] for n in (1, 32, 33, 144, 350, 540, 1024, 1500)),
+        relatives[:3],
+        ["", *relatives[:90]],
+    ]:
+        on_cpu, on_card = (
+            local_scores(queries, relatives, device=each, threads=2) for each in ("cpu", "gpu")
+        )
+        np.testing.assert_array_equal(on_card, on_cpu)
 
 
 @given(st.integers(0, 10**6), st.sampled_from([(11, 1), (0, 2), (3, 1)]), st.sampled_from([1, 1 << 18]))
@@ -70,24 +103,24 @@ def test_a_path_has_the_best_score(seed, costs, kept_cells):
     )
     query = "".join(rng.choices(AMINO_ACIDS[: rng.choice([2, 20])], k=rng.randrange(1, 150)))
     subject = "P" * rng.randrange(300) + mutated(rng, query, 0.3) + query[0]
+    best, codes = (
+        best_score(query, subject, "BLOSUM62", *costs),
+        (scoring.encode(each.encode()) for each in (query, subject)),
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pair, "_KEPT_CELLS", kept_cells)
-        path = pair.best_path(
-            pair.profile_of(scoring.encode(query.encode()), scoring), scoring.encode(subject.encode())
-        )
+        spans = np.array([[0], [len(query)], [0], [len(subject)]])
+        (path,), (steps,) = pair.best_paths(*codes, spans, np.array([best], np.int32), scoring, True)
     sides = (
-        (iter(query[path.query_start :]), pair.DELETED),
-        (iter(subject[path.subject_start :]), pair.INSERTED),
+        (iter(query[path["query_start"] :]), pair.DELETED),
+        (iter(subject[path["subject_start"] :]), pair.INSERTED),
     )
     rows = [
-        "".join("-" if step == lacking else next(letters) for step in path.steps)
-        for letters, lacking in sides
+        "".join("-" if step == lacking else next(letters) for step in steps) for letters, lacking in sides
     ]
-    assert (
-        rescored(*rows, lambda a, b: matrix[a, b], *costs)
-        == path.score
-        == best_score(query, subject, "BLOSUM62", *costs)
-    )
+    assert rescored(*rows, lambda a, b: matrix[a, b], *costs) == best
+    assert path["same"] == sum(a == b for a, b in zip(*rows, strict=True))
+    assert path["gaps"] == sum(len(re.findall("-+", row)) for row in rows)
 
 
 def test_odd_letters():

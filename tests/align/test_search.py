@@ -12,6 +12,7 @@ from align.textbook import rescored
 from warploci import InputError, prepare_database, search_database
 from warploci.align import statistics
 from warploci.align.scoring import load_scoring
+from warploci.device import sharing
 from warploci.formats import fasta
 
 AMINO_ACIDS = "ARNDCQEGHILKMFPSTWYV"
@@ -31,11 +32,10 @@ def random_letters(seed, length, letters=AMINO_ACIDS):
     return "".join(random.Random(seed).choices(letters, k=length))
 
 
-@pytest.mark.slow
-def test_real_hits_agree_with_opal_and_blast(data, tmp_path):
+def test_real_hits_agree_with_opal_and_blast(data, tmp_path, device):
     folder, matrix = data / "sequences/protein", substitution_matrices.load("BLOSUM62")
     files = folder / "queries.fasta", folder / "db.fasta.gz"
-    options = {"max_hits": 20, "max_evalue": np.inf, "filter_low_complexity": False}
+    options = {"max_hits": 20, "max_evalue": np.inf, "filter_low_complexity": False, "device": device}
     hits = search_database(*files, tmp_path / "hits.tsv", **options, pairwise=tmp_path / "hits.txt")
 
     top, (queries, subjects) = pd.read_table(folder / "top_hits.tsv"), map(read, files)
@@ -83,14 +83,14 @@ def test_gap_costs_without_statistics_are_refused(costs):
         statistics.statistics_of(load_scoring("BLOSUM62", *costs))
 
 
-def test_dna_is_found_on_both_strands(write, tmp_path):
+def test_dna_is_found_on_both_strands(write, tmp_path, device):
     gene, flank = random_letters(1, 80, "ACGT"), random_letters(2, 30_000, "ACGT")
     subjects = {
         "plus": "N" * 7 + gene[10:],
         "minus": flank + reverse_complement(gene[:30] + gene[32:70]) + "N",
     }
     files = write("q.fa", {"gene": gene.lower()}), write("db.fa", subjects)
-    plus, minus = search_database(*files, pairwise=tmp_path / "hits.txt", max_evalue=1e-5)
+    plus, minus = search_database(*files, pairwise=tmp_path / "hits.txt", max_evalue=1e-5, device=device)
     assert plus[1:10] == ("plus", 100, 70, 0, 0, 11, 80, 8, 77)
     assert (minus.sseqid, minus.gapopen, minus.qstart, minus.sstart) == (
         "minus",
@@ -102,16 +102,25 @@ def test_dna_is_found_on_both_strands(write, tmp_path):
     assert " 30011\n" in (tmp_path / "hits.txt").read_text()
 
 
-def test_low_complexity_does_not_flood_the_hits(write):
+def test_low_complexity_does_not_flood_the_hits(write, device):
     domain = random_letters(0, 80)
     subjects = {
         f"rich{n}": random_letters(n + 1, 50) + random_letters(n, 120, "QQQP") for n in range(200)
     } | {"true": domain[:40]}
     files = write("q.fa", {"q": domain + random_letters(999, 120, "QQQP")}), write("db.fa", subjects)
-    assert [hit.sseqid for hit in search_database(*files, max_hits=20, max_evalue=0.01)] == ["true"]
+    assert [hit.sseqid for hit in search_database(*files, max_hits=20, max_evalue=0.01, device=device)] == [
+        "true"
+    ]
     assert "true" not in [
         hit.sseqid for hit in search_database(*files, max_hits=20, filter_low_complexity=False)
     ]
+
+
+def test_hits_do_not_depend_on_who_takes_what(data, monkeypatch, device):
+    files = data / "sequences/protein/queries.fasta", data / "sequences/protein/db.fasta.gz"
+    alone = search_database(*files, max_hits=30, device="cpu", threads=1)
+    monkeypatch.setattr(sharing, "_LONGEST_TURN", 0.01)
+    assert search_database(*files, max_hits=30, device=device, threads=6) == alone
 
 
 @pytest.mark.parametrize("batch_letters", [4, 11, 1000])
@@ -121,7 +130,7 @@ def test_fasta_as_it_is_saved(tmp_path, monkeypatch, caplog, batch_letters):
     (tmp_path / "in.fa.gz").write_bytes(gzip.compress(text.encode()))
     prepare_database(tmp_path / "in.fa.gz", tmp_path / "db.arrow")
     for name in ("in.fa.gz", "db.arrow"):
-        batches = [batch for _, batch in fasta.stream_sequences(tmp_path / name)]
+        batches = [batch.read() for batch in fasta.stream_batches(tmp_path / name)]
         found = [(batch.name(n), batch.text(n)) for batch in batches for n in range(len(batch.headers))]
         assert found == [("a", "MKVLA*"), ("b", "WW"), ("a", "C")]
     assert "1 records are empty, and are left out: 'empty'" in caplog.text
@@ -148,7 +157,7 @@ def test_bad_databases(write, tmp_path, name, content, message):
 
 
 @pytest.mark.workflow
-def test_shards_give_the_hits_of_one_job(write, snakemake, tmp_path):
+def test_shards_give_the_hits_of_one_job(write, snakemake, tmp_path, device):
     queries = {f"q{n}": random_letters(n, 60) + "S" * 20 * n for n in range(2)}
     block = {f"s{n}": random_letters(n + 9, 5000) + queries[f"q{n % 2}"][: n % 50] for n in range(100)}
     subjects = {f"{name}.{copy} note": letters for copy in range(19) for name, letters in block.items()}
@@ -159,11 +168,12 @@ def test_shards_give_the_hits_of_one_job(write, snakemake, tmp_path):
     }
 
     printed = snakemake(
-        tmp_path, {"searches": {"whole": search, "cut": search | {"shards": 2, "pairwise": True}}}
+        tmp_path,
+        {"device": device, "searches": {"whole": search, "cut": search | {"shards": 2, "pairwise": True}}},
     )
 
     hits = search_database(
-        search["queries"], search["database"], tmp_path / "plain.tsv", max_hits=50, threads=1
+        search["queries"], search["database"], tmp_path / "plain.tsv", max_hits=50, device="cpu", threads=1
     )
     folder = tmp_path / "results/searches"
     assert len(hits) == 100 and printed.count("rule prepare_database:") == 1

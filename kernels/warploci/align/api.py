@@ -1,8 +1,7 @@
 """Searching a database from Python."""
 
 from warploci.align.hits import Hit, write_hits
-from warploci.align.scores import cpu_only
-from warploci.align.search import Options, scan_database, set_up
+from warploci.align.search import Options, cpu_seconds, scan_database, set_up
 from warploci.device.select import Device, use
 from warploci.formats.output import StrPath
 
@@ -41,7 +40,7 @@ def search_database(
     search = set_up(
         queries, Options(matrix, gap_open, gap_extend, max_hits, max_evalue, filter_low_complexity)
     )
-    with use(cpu_only(device), threads) as chosen:
+    with use(device, threads, cpu_seconds(search, database)) as chosen:
         return write_hits(
             search, [scan_database(search, database, chosen)], database, chosen, table, fasta, pairwise
         )

@@ -5,6 +5,8 @@ from typing import Any
 from warploci.device.jit import cell
 from warploci.device.lanes import vmax
 
+UNFIT = 2**31 - 1  # stands for a score that is too high for the numbers it was counted in
+
 
 @cell
 def local_cell(match: Any, from_left: Any, from_above: Any, first_cost: Any, next_cost: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import groupby
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -10,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.align import pair
-from warploci.align.search import Found, Query, Search, best_of
+from warploci.align.search import Found, Search, best_of
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device
 from warploci.formats.alphabets import reverse_complement
-from warploci.formats.fasta import Sequences, stream_sequences
+from warploci.formats.fasta import Sequences, stream_batches
 from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.results import encode_rows
 
@@ -42,40 +41,49 @@ class Hit(NamedTuple):
     subject_row: str
 
 
+def _rows(query: bytes, subject: NDArray, path: np.void, steps: NDArray, is_reverse: bool) -> list[str]:
+    own = np.frombuffer(reverse_complement(query) if is_reverse else query, np.uint8)
+    rows = np.full((2, len(steps)), _GAP, np.uint8)
+    rows[0, steps != pair.DELETED] = own[path["query_start"] : path["query_stop"]]
+    rows[1, steps != pair.INSERTED] = subject[path["subject_start"] : path["subject_stop"]]
+    return [(reverse_complement(row.tobytes()) if is_reverse else row.tobytes()).decode() for row in rows]
+
+
 def _aligned(
-    search: Search,
-    query: Query,
-    profile: pair.Profile,
-    hit: np.void,
-    batch: Sequences,
-    figures: NDArray,
-    keeps_rows: bool,
-) -> Hit:
-    place, is_reverse, encode = (
-        int(hit["subject"]) & 0xFFFFFFFF,
-        bool(hit["is_reverse"]),
-        search.scoring.encode,
+    search: Search, hits: NDArray, figures: NDArray, batch: Sequences, keeps_rows: bool
+) -> list[Hit]:
+    """Hits in one batch, with the E-value and bit score of each."""
+    queries, places = [search.queries[n] for n in hits["query"].tolist()], hits["subject"] & 0xFFFFFFFF
+    is_reverse, firsts = hits["is_reverse"], (batch.starts[places] + hits["start"]).tolist()
+    strands = [query.strands[side] for query, side in zip(queries, is_reverse.tolist(), strict=True)]
+    stops = (batch.starts[places] + hits["stop"]).tolist()
+    subjects = [batch.letters[first:stop] for first, stop in zip(firsts, stops, strict=True)]
+    bounds = (np.cumsum([0, *map(len, each)]) for each in (strands, subjects))
+    spans = np.array([side for each in bounds for side in (each[:-1], each[1:])])
+    codes = np.concatenate(strands), search.scoring.encode(np.concatenate(subjects))
+    paths, steps = pair.best_paths(*codes, spans, hits["score"].copy(), search.scoring, keeps_rows)
+    on_query = np.array([paths["query_start"] + 1, paths["query_stop"]])
+    on_subject = np.array([paths["subject_start"] + 1, paths["subject_stop"]]) + hits["start"]
+    columns = (
+        *(100 * paths["same"] / paths["length"], paths["length"], paths["mismatched"], paths["gaps"]),
+        *np.where(is_reverse, spans[1] - spans[0] + 1 - on_query[::-1], on_query),
+        *np.where(is_reverse, on_subject[::-1], on_subject),
+        *(*figures.T, hits["score"]),
     )
-    subject = batch.letters[batch.starts[place] : batch.starts[place + 1]].tobytes()
-    score, query_start, subject_start, steps = pair.best_path(profile, encode(subject), int(hit["score"]))
-    rows, ends = np.full((2, len(steps)), _GAP, np.uint8), []
-    own = reverse_complement(query.letters) if is_reverse else query.letters
-    for row, letters, start, lacking in zip(
-        rows, (own, subject), (query_start, subject_start), (pair.DELETED, pair.INSERTED), strict=True
-    ):
-        ends.append(start + int(np.count_nonzero(steps != lacking)))
-        row[steps != lacking] = np.frombuffer(letters[start : ends[-1]], np.uint8)
-    texts, places = [row.tobytes() for row in rows], (query_start + 1, ends[0], subject_start + 1, ends[1])
-    if is_reverse:
-        texts = list(map(reverse_complement, texts))
-        places = (len(own) - ends[0] + 1, len(own) - query_start, ends[1], subject_start + 1)
-    matched = steps == pair.MATCHED
-    same = np.count_nonzero(matched & (search.scoring.codes[rows[0]] == search.scoring.codes[rows[1]]))
-    opened = np.count_nonzero(~matched[1:] & (steps[1:] != steps[:-1]))
-    counts = float(100 * same / len(steps)), len(steps), int(np.count_nonzero(matched) - same), int(opened)
-    query_row, subject_row = (text.decode() * keeps_rows for text in texts)
-    evalue, bits = figures.tolist()
-    return Hit(query.name, batch.name(place), *counts, *places, evalue, bits, score, query_row, subject_row)
+    names = [header.split()[0] for header in batch.headers.take(places).to_pylist()]
+    return [
+        Hit(
+            queries[n].name,
+            names[n],
+            *row,
+            *(
+                _rows(queries[n].letters, subjects[n], paths[n], steps[n], is_reverse[n])
+                if keeps_rows
+                else ("", "")
+            ),
+        )
+        for n, row in enumerate(zip(*(column.tolist() for column in columns), strict=True))
+    ]
 
 
 def align_hits(
@@ -98,8 +106,11 @@ def align_hits(
     homes = hits["subject"][wanted] >> 32
 
     def tasks() -> Iterator[tuple[Sequences, NDArray]]:
-        for number, batch in stream_sequences(database, set(homes.tolist()).__contains__):
-            own = wanted[slice(*np.searchsorted(homes, [number, number + 1]))]
+        for unread in stream_batches(database):
+            own = wanted[slice(*np.searchsorted(homes, [unread.number, unread.number + 1]))]
+            if not len(own):
+                continue
+            batch = unread.read()
             if fasta:
                 places = np.unique(hits["subject"][own] & 0xFFFFFFFF).tolist()
                 fasta.writelines(f">{batch.headers[n].as_py()}\n{batch.text(n)}\n" for n in places)
@@ -108,19 +119,17 @@ def align_hits(
             )
 
     def compute(task: tuple[Sequences, NDArray]) -> dict[int, Hit]:
-        found: dict[int, Hit] = {}
-        for (number, strand), rows in groupby(
-            task[1].tolist(), lambda n: (hits["query"][n], hits["is_reverse"][n])
-        ):
-            query = search.queries[number]
-            profile = pair.profile_of(query.strands[int(strand)], search.scoring)
-            found |= {
-                n: _aligned(search, query, profile, hits[n], task[0], figures[n], keeps_rows) for n in rows
-            }
-        return found
+        batch, own = task
+        return dict(
+            zip(own.tolist(), _aligned(search, hits[own], figures[own], batch, keeps_rows), strict=True)
+        )
 
     aligned = map_batches(
-        compute, tasks(), device, label="Aligning hits", batch_bytes=lambda task: len(task[0].letters)
+        compute,
+        tasks(),
+        Device(device.threads),
+        label="Aligning hits",
+        batch_bytes=lambda task: len(task[0].letters),
     )
     return [hit for _, hit in sorted(each for found in aligned for each in found.items())]
 

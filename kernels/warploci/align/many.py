@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.align.cells import local_cell
+from warploci.align.cells import UNFIT, local_cell
 from warploci.align.scoring import CODES, PADDING, Scoring
 from warploci.device.jit import cell, kernel
 from warploci.device.lanes import vmax, where
@@ -30,25 +30,22 @@ class Interleaved(NamedTuple):
 
 
 @kernel(_nrt=False)
-def _interleave(codes: Any, starts: Any, groups: Any) -> None:
+def _interleave(codes: Any, firsts: Any, lengths: Any, groups: Any) -> None:
     for place, subject in enumerate(groups.subjects):
-        target, own = (
-            groups.codes[groups.starts[place // LANES] :],
-            codes[starts[subject] : starts[subject + 1]],
-        )
-        for column in range(len(own)):
-            target[column, place % LANES] = own[column]
+        target, own = groups.codes[groups.starts[place // LANES] :], codes[firsts[subject] :]
+        for column in range(np.uintp(lengths[subject])):
+            target[column, np.uintp(place % LANES)] = own[column]
 
 
 def interleave(
-    codes: NDArray[np.uint8], starts: NDArray[np.int64], subjects: NDArray[np.intp]
+    codes: NDArray[np.uint8], firsts: NDArray, lengths: NDArray, subjects: NDArray[np.intp]
 ) -> Interleaved:
-    """`subjects` are in order of length, the longest first."""
-    widths = -((starts[subjects[::LANES]] - starts[subjects[::LANES] + 1]) // _COLUMNS) * _COLUMNS
-    firsts = np.cumulative_sum(widths, dtype=np.int64, include_initial=True)
-    groups = Interleaved(subjects, aligned_zeros((firsts[-1], LANES), np.int8), firsts)
+    """Subject k is lengths[k] codes from firsts[k]. `subjects` has some of them, the longest first."""
+    widths = -(-lengths[subjects[::LANES]] // _COLUMNS) * _COLUMNS
+    starts = np.cumulative_sum(widths, dtype=np.int64, include_initial=True)
+    groups = Interleaved(subjects, aligned_zeros((starts[-1], LANES), np.int8), starts)
     groups.codes[:] = PADDING
-    _interleave(codes, starts, groups)
+    _interleave(codes, firsts, lengths, groups)
     return groups
 
 
@@ -96,7 +93,7 @@ def _sweep(query: Any, tables: Any, groups: Any, constants: Any, profile: Any, e
 def score_many(
     query: NDArray[np.uint8], groups: Interleaved, scoring: Scoring, dtype: type
 ) -> NDArray[np.int32]:
-    """In lanes of np.int8 or np.int16. A score that does not fit them is -1."""
+    """In lanes of np.int8 or np.int16. A score that does not fit them is UNFIT."""
     limits, letters = np.iinfo(dtype), int(query.max(initial=0)) + 1
     tables = np.tile(scoring.matrix[:letters].reshape(letters, 2, _HALF), LANES // _HALF)
     constants: NDArray = np.array(
@@ -108,4 +105,4 @@ def score_many(
     )
     best: NDArray = np.empty(len(groups.subjects) + LANES, dtype)
     _sweep(query, tables, groups, constants, profile, edge, best)
-    return np.where(best == limits.max, -1, best.astype(np.int32) - limits.min)[:-LANES]
+    return np.where(best == limits.max, UNFIT, best.astype(np.int32) - limits.min)[:-LANES]

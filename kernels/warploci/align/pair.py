@@ -19,6 +19,22 @@ _RAMP = np.arange(_LANES, dtype=np.int32)
 _SCORE, _GAP = range(2)  # of a column: by row from 1, the scores and those of a gap that goes on to the right
 _KEPT_CELLS = 1 << 18  # so many are kept at once, or else the square root of the columns
 MATCHED, INSERTED, DELETED = range(3)  # a residue of both, of the query alone, or of the subject alone
+# Places count from 0.
+PATH = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "query_start",
+            "query_stop",
+            "subject_start",
+            "subject_stop",
+            "length",
+            "same",
+            "mismatched",
+            "gaps",
+        )
+    ]
+)
 
 
 class Profile(NamedTuple):
@@ -27,19 +43,13 @@ class Profile(NamedTuple):
     gap_extend: int
 
 
-class Path(NamedTuple):
-    """An alignment, from these places, counted from 0."""
-
-    score: int
-    query_start: int
-    subject_start: int
-    steps: NDArray[np.uint8]
-
-
-def profile_of(query: NDArray[np.uint8], scoring: Scoring) -> Profile:
-    scores = np.full((len(scoring.letters), len(query) + -len(query) % _LANES), -128, np.int32)
-    scores[:, : len(query)] = scoring.matrix[query, : len(scoring.letters)].T
-    return Profile(scores, scoring.gap_open, scoring.gap_extend)
+@subroutine
+def _profile(query: Any, matrix: Any, gap_open: int, gap_extend: int) -> Profile:
+    scores = np.empty((len(matrix), len(query) + -len(query) % _LANES), np.int32)
+    for code in range(len(matrix)):
+        for row in range(scores.shape[1]):
+            scores[code, row] = matrix[query[row], code] if row < len(query) else -128
+    return Profile(scores, gap_open, gap_extend)
 
 
 @subroutine
@@ -63,11 +73,12 @@ def _advance(profile: Any, code: int, rows: int, last: Any, column: Any) -> Any:
     return top
 
 
-@kernel(_nrt=False)
-def _find_best(profile: Any, subject: Any, known: int, columns: Any) -> tuple[int, int, int]:
-    """The best score, and the first row and column that have it, counted from 1."""
+@subroutine
+def _best_cell(profile: Any, subject: Any, known: int) -> tuple[int, int, int]:
+    """The best score, and the first row and column that have it, counted from 1. Quicker if it is `known`."""
     best, best_row, best_column = max(known - 1, 0), 0, 0
     rows = profile.scores.shape[1]
+    columns = np.zeros((2, 2, rows + 1), np.int32)
     for number in range(1, len(subject) + 1):
         column = columns[number % 2]
         if any_lane(
@@ -84,18 +95,36 @@ def _find_best(profile: Any, subject: Any, known: int, columns: Any) -> tuple[in
     return best, best_row, best_column
 
 
-def best_cell(profile: Profile, subject: NDArray[np.uint8], known: int = 0) -> tuple[int, int, int]:
-    """It ends sooner if the score is `known`."""
-    return _find_best(profile, subject, known, np.zeros((2, 2, profile.scores.shape[1] + 1), np.int32))
+@kernel
+def _score_each(query: Any, costs: Any, codes: Any, firsts: Any, lengths: Any, scores: Any) -> None:
+    profile = _profile(query, *costs)
+    for number, first in enumerate(firsts):
+        scores[number] = _best_cell(profile, codes[first : first + lengths[number]], np.intp(0))[0]
 
 
-@kernel(_nrt=False)
+def score_each(
+    query: NDArray, codes: NDArray, firsts: NDArray, lengths: NDArray, scoring: Scoring
+) -> NDArray[np.int32]:
+    """Subject k is lengths[k] codes from firsts[k]."""
+    scores = np.empty(len(firsts), np.int32)
+    _score_each(query, (scoring.matrix, scoring.gap_open, scoring.gap_extend), codes, firsts, lengths, scores)
+    return scores
+
+
+@subroutine
 def _fill(profile: Any, subject: Any, rows: int, block: Any) -> None:
     for number in range(len(subject)):
+        block[number + 1, _SCORE, 0] = block[number + 1, _GAP, 0] = 0
         _advance(profile, subject[number], rows, block[number], block[number + 1])
 
 
-@kernel(_nrt=False)
+@subroutine
+def _copy(column: Any, target: Any) -> None:
+    for row in range(column.shape[1]):
+        target[_SCORE, row], target[_GAP, row] = column[_SCORE, row], column[_GAP, row]
+
+
+@subroutine
 def _walk_back(
     profile: Any, subject: Any, block: Any, row: int, is_in_gap: bool, steps: Any, count: int
 ) -> Any:
@@ -120,26 +149,71 @@ def _walk_back(
     return number, row, is_in_gap, count
 
 
-def best_path(profile: Profile, subject: NDArray[np.uint8], known: int = 0) -> Path:
-    """A best local alignment. Only a block's first column is kept, and the rest is filled in again."""
-    score, row, stop = best_cell(profile, subject, known)
+@subroutine
+def _trace(profile: Any, subject: Any, known: int, kept_cells: int) -> tuple[int, int, Any]:
+    """Where a best alignment starts, and its steps from the last to the first.
+
+    Only a block's first column is kept, and the rest is filled in again.
+    """
+    score, row, stop = _best_cell(profile, subject, known)
     # No alignment with so high a score is longer.
-    start = max(stop - row - (row * int(profile.scores.max(initial=0)) - score) // profile.gap_extend, 0)
-    width = row + _LANES
-    size = max(min(_KEPT_CELLS // width, stop - start), math.isqrt(stop - start), 1)
-    block, firsts = np.zeros((size + 1, 2, width), np.int32), range(start, stop, size)
-    kept = np.zeros((len(firsts), 2, width), np.int32)
-    for number, first in enumerate(firsts[:-1]):
-        _fill(profile, subject[first : first + size], row, block)
-        kept[number + 1] = block[0] = block[size]
+    start = max(stop - row - (row * profile.scores.max() - score) // profile.gap_extend, 0)
+    size = max(min(kept_cells // (row + _LANES), stop - start), int(math.sqrt(stop - start)), 1)
+    blocks = (stop - start + size - 1) // size
+    block, kept = (
+        np.empty((size + 1, 2, row + _LANES), np.int32),
+        np.zeros((blocks, 2, row + _LANES), np.int32),
+    )
     steps, count, is_in_gap = np.empty(row + stop - start, np.uint8), 0, False
-    for first, column in zip(firsts[::-1], kept[::-1], strict=True):
-        block[0] = column
-        _fill(profile, subject[first:stop], row, block)
+    for turn in range(2 * blocks - 1):  # forward to the last block, then back
+        number = min(turn, 2 * blocks - 2 - turn)
+        first = start + number * size
+        _copy(kept[number], block[0])
+        _fill(profile, subject[first : min(first + size, stop)], row, block)
+        if turn < blocks - 1:
+            _copy(block[size], kept[number + 1])
+            continue
         left, row, is_in_gap, count = _walk_back(
             profile, subject[first:stop], block, row, is_in_gap, steps, count
         )
         stop = first + left
         if left:
             break
-    return Path(score, row, stop, steps[:count][::-1])
+    return row, stop, steps[:count]
+
+
+@kernel
+def _align_each(
+    queries: Any, costs: Any, codes: Any, spans: Any, known: Any, kept_cells: int, paths: Any, all_steps: Any
+) -> None:
+    used = 0
+    for number, path in enumerate(paths):
+        query, subject = (
+            queries[spans[0, number] : spans[1, number]],
+            codes[spans[2, number] : spans[3, number]],
+        )
+        row, column, steps = _trace(_profile(query, *costs), subject, np.intp(known[number]), kept_cells)
+        path.query_start, path.subject_start, path.length, last = row, column, len(steps), MATCHED
+        for back in range(len(steps) - 1, -1, -1):
+            step = steps[back]
+            if step == MATCHED:
+                path.same += query[row] == subject[column]
+                path.mismatched += query[row] != subject[column]
+            path.gaps += step != MATCHED and step != last
+            row, column, last = row + (step != DELETED), column + (step != INSERTED), step
+            if len(all_steps):
+                all_steps[used], used = step, used + 1
+        path.query_stop, path.subject_stop = row, column
+
+
+def best_paths(
+    queries: NDArray, codes: NDArray, spans: NDArray, known: NDArray, scoring: Scoring, keeps_steps: bool
+) -> tuple[NDArray[np.void], list[NDArray[np.uint8]]]:
+    """A best local alignment of each pair, whose score above 0 is `known`, and its steps if they are kept.
+
+    The rows of `spans` are the starts and stops in `queries`, and those in `codes`.
+    """
+    paths, costs = np.zeros(len(known), PATH), (scoring.matrix, scoring.gap_open, scoring.gap_extend)
+    steps = np.empty((spans[1::2] - spans[::2]).sum() * keeps_steps, np.uint8)
+    _align_each(queries, costs, codes, spans, known, _KEPT_CELLS, paths, steps)
+    return paths, np.split(steps, np.cumsum(paths["length"]))[:-1] if keeps_steps else []

@@ -1,72 +1,141 @@
-"""Exact local scores. They start in 8 bits, and those that do not fit are redone wider."""
+"""Exact local scores of queries against subjects, on CPU threads and a card."""
 
+import copy
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.align.many import LANES, Interleaved, interleave, score_many
-from warploci.align.pair import best_cell, profile_of
 from warploci.align.scoring import Scoring, load_scoring
-from warploci.device.pipeline import map_batches
+from warploci.align.stretches import Queries, Source, Stretches
 from warploci.device.select import Device, use
+from warploci.device.sharing import Job, Rates, share_work
 from warploci.errors import DeviceError
 from warploci.formats.fasta import BATCH_LETTERS, residues
 from warploci.formats.output import StrPath
 
-_LANES_A_PAIR = LANES / 3  # a pair alone takes as long as so many lanes of a group
-_CELLS_A_TASK, _ROWS_A_QUERY = 2e10, 30
+CELLS_A_SECOND = Rates(thread=4e10, card=6e12)
+_SHORTEST_PIECE = 4096
+_ROWS_A_JOB, _SCORES_A_JOB, _EXTRA_ROWS = 16_000, 1 << 24, 30
+_CARD_LETTERS, _GRAIN_LETTERS = 1 << 26, 1 << 18
+
+
+class Pieces(NamedTuple):
+    """Subjects, the long ones cut up. The k-th has the stretches bounds[k]:bounds[k + 1]."""
+
+    stretches: Stretches
+    bounds: NDArray[np.int64]
+
+    def best(self, scores: NDArray[np.int32]) -> NDArray[np.int32]:
+        """[query, subject] from [query, stretch]."""
+        is_cut = scores.shape[1] >= len(self.bounds)
+        return np.maximum.reduceat(scores, self.bounds[:-1], axis=1) if is_cut else scores
+
+    def best_span(self, scores: NDArray[np.int32], subject: int) -> tuple[int, int]:
+        """Where the first of a subject's best pieces lies in it, from one query's scores."""
+        first, stop = self.bounds[subject : subject + 2]
+        best = first + scores[first:stop].argmax()
+        start = self.stretches.firsts[best] - self.stretches.firsts[first]
+        return start, start + self.stretches.lengths[best]
 
 
 class Subjects:
     """Coded sequences. Subject k is codes[starts[k]:starts[k + 1]]."""
 
     def __init__(self, codes: NDArray[np.uint8], starts: NDArray[np.int64], scoring: Scoring) -> None:
-        self.codes, self.starts, self.lengths, self.scoring = (
-            codes,
-            np.array(starts),
-            np.diff(starts),
-            scoring,
-        )
+        self.codes, self.starts, self.scoring = codes, np.array(starts), scoring
+        self.lengths, self._source = np.diff(self.starts), Source(codes, scoring, Device())
+        self._whole: tuple[int, Pieces] | None = None
+        self._copies: dict[int | None, Subjects] = {}
+        self._copying = threading.Lock()
 
     def __getitem__(self, number: int) -> NDArray[np.uint8]:
         return self.codes[self.starts[number] : self.starts[number + 1]]
 
-    def _grouped(self, chosen: NDArray[np.intp], lanes_a_pair: float) -> Interleaved:
-        """Without the longest, where they would keep too many lanes waiting."""
-        chosen = chosen[np.argsort(-self.lengths[chosen], kind="stable")]
-        lengths = np.append(self.lengths[chosen], 0)[: LANES + 1]
-        costs = (lanes_a_pair - 1) * (np.cumsum(lengths) - lengths) + LANES * lengths
-        return interleave(self.codes, self.starts, chosen[costs.argmin() :])
+    @cached_property
+    def longest_first(self) -> NDArray[np.intp]:
+        return np.argsort(-self.lengths)
 
     @cached_property
-    def _all(self) -> Interleaved:
-        return self._grouped(np.arange(len(self.lengths)), _LANES_A_PAIR)
+    def _longest(self) -> int:
+        return int(self.lengths.max(initial=0))
 
-    def scores(self, query: NDArray[np.uint8], chosen: NDArray[np.intp] | None = None) -> NDArray[np.int32]:
-        """Of all subjects. Those that are not `chosen` get 0."""
-        scores = np.zeros(len(self.lengths), np.int32)
-        scores[slice(None) if chosen is None else chosen] = -1
-        groups = self._all if chosen is None else self._grouped(chosen, _LANES_A_PAIR)
-        narrow = scores[groups.subjects] = score_many(query, groups, self.scoring, np.int8)
-        if (narrow < 0).any():
-            groups = self._grouped(groups.subjects[narrow < 0], _LANES_A_PAIR / 1.5)
-            scores[groups.subjects] = score_many(query, groups, self.scoring, np.int16)
-        if len(left := np.flatnonzero(scores < 0)):
-            profile = profile_of(query, self.scoring)
-            scores[left] = [best_cell(profile, self[number])[0] for number in left.tolist()]
-        return scores
+    def on(self, device: Device) -> "Subjects":
+        """These subjects, to be scored on a card if the device is one. They are uploaded once."""
+        if not device.is_gpu or self._source.device.is_gpu:
+            return self
+        with self._copying:
+            if device.card not in self._copies:
+                twin = self._copies[device.card] = copy.copy(self)
+                twin._source = Source(self.codes, self.scoring, device, device.upload(self.codes))
+                twin._whole, twin._copies = None, {}
+                device.synchronize()
+        return self._copies[device.card]
+
+    def pieces(self, queries: Queries, chosen: NDArray[np.intp] | None = None) -> Pieces:
+        """They overlap by the longest alignment of any of the queries, so each lies whole in one."""
+        gains = self.scoring.matrix.max(axis=1).clip(0)
+        reach = max(
+            (len(each) + int(gains[each].sum()) // self.scoring.gap_extend for each in queries), default=0
+        )
+        size = min(max(4 * reach, _SHORTEST_PIECE), self._longest)
+        key = reach if size < self._longest else 0
+        if chosen is None and (whole := self._whole) and whole[0] == key:
+            return whole[1]
+        firsts, lengths = (
+            each if chosen is None else each[chosen] for each in (self.starts[:-1], self.lengths)
+        )
+        bounds = np.arange(len(lengths) + 1)
+        if lengths.max(initial=0) > size:
+            counts = np.maximum(-((reach - lengths) // (size - reach)), 1)
+            bounds = np.cumulative_sum(counts, include_initial=True)
+            skipped = (np.arange(bounds[-1]) - bounds[:-1].repeat(counts)) * (size - reach)
+            firsts, lengths = (
+                firsts.repeat(counts) + skipped,
+                np.minimum(lengths.repeat(counts) - skipped, size),
+            )
+        pieces = Pieces(Stretches(self._source, firsts, lengths), bounds)
+        if chosen is None:
+            self._whole = key, pieces
+        return pieces
+
+    def all_scores(self, queries: Queries, chosen: NDArray[np.intp] | None = None) -> NDArray[np.int32]:
+        """[query, subject], of all subjects or of those `chosen`."""
+        pieces = self.pieces(queries, chosen)
+        return pieces.best(pieces.stretches.scores(queries))
+
+    def scores(self, query: NDArray[np.uint8]) -> NDArray[np.int32]:
+        return self.all_scores([query])[0]  # type: ignore[no-any-return]
 
 
-def query_ranges(lengths: Sequence[int], letters: int) -> Iterator[range]:
-    """Runs of queries that are each worth a thread's while against so many letters."""
-    tasks = np.cumsum(np.add(lengths, _ROWS_A_QUERY)) * letters // _CELLS_A_TASK
-    return (
-        range(*bounds)
-        for bounds in pairwise([*np.flatnonzero(np.diff(tasks, prepend=-1)).tolist(), len(lengths)])
-    )
+def block_letters(device: Device) -> int:
+    """How many letters of subjects are worked on together."""
+    return min(_CARD_LETTERS, device.free_bytes() // 128) if device.is_gpu else BATCH_LETTERS
+
+
+Label = TypeVar("Label")
+
+
+class Comparison(NamedTuple, Generic[Label]):
+    """Some queries against a block of subjects. Its items are the subjects, the longest first."""
+
+    label: Label
+    subjects: Subjects
+    queries: range
+
+
+def comparisons(label: Label, subjects: Subjects, rows: Sequence[int]) -> Iterator[Job[Comparison[Label]]]:
+    """Jobs for queries of so many `rows`."""
+    lengths, padded = subjects.lengths[subjects.longest_first] + 1, np.add(rows, _EXTRA_ROWS)
+    shares = np.maximum(padded / _ROWS_A_JOB, len(lengths) / _SCORES_A_JOB)
+    cuts = np.flatnonzero(np.diff((np.cumsum(shares) - shares) // 1, prepend=-1)).tolist()
+    for first, stop in pairwise([*cuts, len(rows)]):
+        total = padded[first:stop].sum()
+        yield Job(Comparison(label, subjects, range(first, stop)), lengths * total, _GRAIN_LETTERS * total)
 
 
 def cpu_only(device: str | Device) -> str | Device:
@@ -114,23 +183,21 @@ def local_scores(
     scoring = load_scoring(matrix, gap_open, gap_extend)
     asked, held = _coded(queries, scoring, "query"), _coded(targets, scoring, "target")
     scores = np.zeros((len(asked.lengths), len(held.lengths)), np.int32)
-    cuts = [
-        *np.flatnonzero(np.diff(held.starts[:-1] // BATCH_LETTERS, prepend=-1)).tolist(),
-        len(held.lengths),
-    ]
+    rows = asked.lengths.tolist()
 
-    def compute(task: tuple[int, int, range]) -> None:
-        first, stop, numbers = task
-        batch = Subjects(held.codes, held.starts[first : stop + 1], scoring)
-        for number in numbers:
-            scores[number, first:stop] = batch.scores(asked[number])
+    def jobs(device: Device) -> Iterator[Job[Comparison[int]]]:
+        cuts = np.flatnonzero(np.diff(held.starts[:-1] // block_letters(device), prepend=-1)).tolist()
+        for first, stop in pairwise([*cuts, len(held.lengths)]):
+            starts = held.starts[first : stop + 1]
+            block = Subjects(held.codes[starts[0] : starts[-1]], starts - starts[0], scoring)
+            yield from comparisons(first, block, rows)
 
-    tasks = [
-        (first, stop, numbers)
-        for first, stop in pairwise(cuts)
-        for numbers in query_ranges(asked.lengths.tolist(), held.starts[stop] - held.starts[first])
-    ]
-    with use(cpu_only(device), threads) as chosen:
-        for _ in map_batches(compute, tasks, chosen, label="Aligning"):
+    def compute(work: Comparison[int], items: slice, worker: Device) -> None:
+        chosen, numbers = work.subjects.longest_first[items], work.queries
+        found = work.subjects.on(worker).all_scores([asked[number] for number in numbers], chosen)
+        scores[numbers.start : numbers.stop, work.label + chosen] = found
+
+    with use(device, threads, len(asked.codes) * len(held.codes) / CELLS_A_SECOND.thread) as chosen:
+        for _ in share_work(compute, jobs(chosen), [chosen], CELLS_A_SECOND, label="Aligning"):
             pass
     return scores

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from Bio.Align import substitution_matrices
 from numpy.typing import NDArray
 
+from warploci.device.jit import kernel
 from warploci.errors import InputError, suggest
 from warploci.formats.output import StrPath
 from warploci.formats.text import open_text
@@ -35,6 +37,13 @@ _GAP_COSTS = {
 }  # fmt: skip
 
 
+@kernel(_nrt=False)
+def _translate(letters: Any, table: Any, codes: Any) -> None:
+    """Unlike `bytes.translate`, it lets other threads run."""
+    for place in range(len(letters)):
+        codes[place] = table[letters[place]]
+
+
 @dataclass(frozen=True, eq=False)
 class Scoring:
     """A gap of k residues costs gap_open + k * gap_extend."""
@@ -59,7 +68,9 @@ class Scoring:
         return codes
 
     def encode(self, letters: bytes | NDArray[np.uint8]) -> NDArray[np.uint8]:
-        return np.frombuffer(bytearray(letters).translate(self.codes.tobytes()), np.uint8)
+        codes = np.empty(len(letters), np.uint8)
+        _translate(np.frombuffer(memoryview(letters).toreadonly(), np.uint8), self.codes, codes)
+        return codes
 
 
 def _read_matrix(path: StrPath) -> tuple[str, NDArray]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from warploci.align.hits import write_hits
-from warploci.align.search import Found, Options, scan_database, set_up
-from warploci.device.select import Device
+from warploci.align.search import Found, Options, cpu_seconds, scan_database, set_up
+from warploci.device.select import Device, use
 from warploci.formats.output import StrPath, atomic_path
 
 logger = logging.getLogger(__name__)
@@ -22,8 +22,11 @@ def run_shard(
     shard: tuple[int, int],
     part: StrPath,
     threads: int,
+    device: str,
 ) -> None:
-    found = scan_database(set_up(queries, Options(**options)), database, Device(threads), shard)
+    search = set_up(queries, Options(**options))
+    with use(device, threads, cpu_seconds(search, database) / shard[1]) as chosen:
+        found = scan_database(search, database, chosen, shard)
     with atomic_path(part) as partial:
         np.savez(partial, hits=found.hits, letters=found.letters)
 
@@ -43,12 +46,15 @@ def run_search(
     pairwise: StrPath | None = None,
     *,
     threads: int,
+    device: str,
 ) -> None:
     """If `run_shard` has scanned the database, its `parts` are only merged and aligned."""
-    search, device = set_up(queries, Options(**options)), Device(threads)
-    shards = list(map(_read_part, parts)) or [scan_database(search, database, device)]
+    search, shards = set_up(queries, Options(**options)), list(map(_read_part, parts))
+    if not shards:
+        with use(device, threads, cpu_seconds(search, database)) as chosen:
+            shards = [scan_database(search, database, chosen)]
     Path(table).with_suffix(".txt").unlink(missing_ok=True)  # the alignments of an earlier search
-    hits = write_hits(search, shards, database, device, table, fasta, pairwise)
+    hits = write_hits(search, shards, database, Device(threads), table, fasta, pairwise)
     logger.info(
         "%d hits for %d of %d queries", len(hits), len({hit.qseqid for hit in hits}), len(search.queries)
     )

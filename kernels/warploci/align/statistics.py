@@ -78,7 +78,7 @@ class Statistics(NamedTuple):
         return np.asarray(room + covariance * fits)
 
     def evalues(
-        self, scores: NDArray, query_lengths: NDArray, subject_lengths: NDArray, letters: int
+        self, scores: NDArray, query_lengths: NDArray | int, subject_lengths: NDArray, letters: NDArray | int
     ) -> NDArray:
         """In a database of so many `letters`."""
         in_pair = (
@@ -140,7 +140,7 @@ def _simulated(scoring: Scoring, ungapped: tuple[float, ...]) -> Statistics:
             ]
         )
     )
-    values, counts = np.unique([subjects.scores(query) for query in codes[count:]], return_counts=True)
+    values, counts = np.unique(subjects.all_scores(list(codes[count:])), return_counts=True)
     best, decays = (-math.inf, 0, 0.0), ungapped[0] * np.linspace(_LEAST_DECAY, 1, 151)
     for number, decay in enumerate(decays):
         trial = _statistics(scoring, ungapped, decay, 1.0)

@@ -3,6 +3,8 @@
 import logging
 import string
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,8 +27,6 @@ _SCHEMA = pa.schema(
     {"header": pa.large_string(), "letters": pa.large_binary()}, {"warploci": str(FORMAT_VERSION)}
 )
 
-Wanted = Callable[[int], bool]  # by a batch's number
-
 
 class Sequences(NamedTuple):
     """Upper-case letters. Sequence k is letters[starts[k]:starts[k + 1]]."""
@@ -42,18 +42,26 @@ class Sequences(NamedTuple):
         return str(self.headers[number].as_py().split()[0])
 
 
+class Batch(NamedTuple):
+    """Records that take about `size` bytes, and that any thread may read."""
+
+    number: int
+    size: int
+    records: Callable[[], pa.RecordBatch]
+
+    def read(self) -> Sequences:
+        records = self.records()
+        _, offsets, letters = records["letters"].buffers()
+        starts = np.frombuffer(offsets, np.int64, len(records) + 1)
+        return Sequences(records["header"], np.frombuffer(letters or b"", np.uint8), starts)
+
+
 def residues(text: str) -> bytes:
     """Without blanks, digits and gaps. A ValueError names any other character."""
     letters = text.encode().translate(None, _NO_RESIDUES)
     if odd := letters.translate(None, _RESIDUES):
         raise ValueError(f"{odd.decode()[0]!r} is no residue")
     return letters
-
-
-def _as_sequences(batch: pa.RecordBatch) -> Sequences:
-    _, offsets, letters = batch["letters"].buffers()
-    starts = np.frombuffer(offsets, np.int64, len(batch) + 1)
-    return Sequences(batch["header"], np.frombuffer(letters or b"", np.uint8), starts)
 
 
 def _record_texts(path: StrPath) -> Iterator[list[str]]:
@@ -112,33 +120,36 @@ def _parse(path: StrPath) -> Iterator[pa.RecordBatch]:
         logger.warning("%s: %d records are empty, and are left out: %s", path, len(empty), some(empty))
 
 
-def _prepared(path: StrPath, is_wanted: Wanted) -> Iterator[tuple[int, pa.RecordBatch]]:
+@contextmanager
+def _open_prepared(path: StrPath) -> Iterator[pa.ipc.RecordBatchFileReader]:
     with read_errors(path), pa.OSFile(str(path)) as file:
         try:
             reader = pa.ipc.open_file(file)
-            version = int((reader.schema.metadata or {})[b"warploci"])
+            if int((reader.schema.metadata or {})[b"warploci"]) > FORMAT_VERSION:
+                raise InputError(path, "was made by a newer warploci", "Upgrade, or prepare it again.")
+            yield reader
         except (pa.ArrowInvalid, KeyError):
             raise InputError(path, "is no prepared database, or is cut short", "Prepare it again.") from None
-        if version > FORMAT_VERSION:
-            raise InputError(path, "was made by a newer warploci", "Upgrade, or prepare it again.")
-        yield from ((n, reader.get_batch(n)) for n in range(reader.num_record_batches) if is_wanted(n))
 
 
-def _batches(path: StrPath, is_wanted: Wanted) -> Iterator[tuple[int, pa.RecordBatch]]:
-    if Path(path).suffix == PREPARED_SUFFIX:
-        return _prepared(path, is_wanted)
-    return ((n, batch) for n, batch in enumerate(_parse(path)) if is_wanted(n))
+def _read_prepared(path: StrPath, number: int) -> pa.RecordBatch:
+    with _open_prepared(path) as reader:
+        return reader.get_batch(number)
 
 
-def stream_sequences(path: StrPath, is_wanted: Wanted = lambda _: True) -> Iterator[tuple[int, Sequences]]:
-    """Batches with their numbers. A file and its prepared form have the same."""
-    return ((number, _as_sequences(batch)) for number, batch in _batches(path, is_wanted))
+def stream_batches(path: StrPath) -> Iterator[Batch]:
+    """A file and its prepared form have the same."""
+    if Path(path).suffix != PREPARED_SUFFIX:
+        return (Batch(n, batch.nbytes, partial(batch.slice, 0)) for n, batch in enumerate(_parse(path)))
+    with _open_prepared(path) as reader:
+        count, size = reader.num_record_batches, Path(path).stat().st_size
+    return (Batch(n, size // count, partial(_read_prepared, path, n)) for n in range(count))
 
 
 def prepare_database(fasta: StrPath, prepared: StrPath) -> None:
     """Store sequences, in a file named *.arrow, so that a search need not parse them."""
     if Path(prepared).suffix != PREPARED_SUFFIX:
         raise ValueError(f"the name of a prepared database must end in {PREPARED_SUFFIX}")
-    with atomic_path(prepared) as partial, pa.ipc.new_file(str(partial), _SCHEMA) as writer:
-        for _, batch in _batches(fasta, lambda _: True):
-            writer.write_batch(batch)
+    with atomic_path(prepared) as unfinished, pa.ipc.new_file(str(unfinished), _SCHEMA) as writer:
+        for batch in stream_batches(fasta):
+            writer.write_batch(batch.records())
