@@ -4,14 +4,13 @@ import hashlib
 import json
 import logging
 import time
-import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from warploci.formats.output import StrPath, atomic_path
+from warploci.formats.output import StrPath
+from warploci.formats.saved_arrays import load_arrays, save_arrays
 from warploci.phylo.problem import Problem
 
 logger = logging.getLogger(__name__)
@@ -51,13 +50,10 @@ class Checkpoint:
     def load(self) -> Saved | None:
         if self._path is None or not Path(self._path).exists():
             return None
-        try:
-            with Path(self._path).open("rb") as file:
-                arrays = dict(np.load(file))  # zip's checksums show any damage
-            about = json.loads(str(arrays.pop("about")))
-        except (OSError, EOFError, KeyError, ValueError, TypeError, zipfile.BadZipFile):
+        if (stored := load_arrays(self._path)) is None:
             logger.warning("%s is damaged, so the analysis starts afresh", self._path)
             return None
+        about, arrays = stored
         if (about["version"], about["key"]) != (VERSION, self._key):
             logger.info("%s is of other data or settings, so the analysis starts afresh", self._path)
             return None
@@ -70,9 +66,8 @@ class Checkpoint:
     def save(self, saved: Saved) -> None:
         started = time.monotonic()
         if self._path is not None:
-            about = json.dumps({"version": VERSION, "key": self._key, "counters": saved.counters})
-            with atomic_path(self._path) as partial, partial.open("wb") as file:
-                np.savez(file, allow_pickle=False, about=about, **saved.arrays)
+            about = {"version": VERSION, "key": self._key, "counters": saved.counters}
+            save_arrays(self._path, about, saved.arrays)
         self._due = time.monotonic() + max(
             SAVE_SECONDS, _LEAST_SAMPLING_A_SAVE * (time.monotonic() - started)
         )

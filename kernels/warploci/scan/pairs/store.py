@@ -6,17 +6,15 @@ import logging
 import signal
 import threading
 import time
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from warploci.digest import code_digest
 from warploci.errors import InputError
-from warploci.formats.output import StrPath, atomic_path
+from warploci.formats.output import StrPath
+from warploci.formats.saved_arrays import load_arrays, save_arrays
 from warploci.scan.results import BestRows, Rows
 from warploci.scan.settings import ScanSettings
 
@@ -60,13 +58,8 @@ def _file(folder: Path, trait: str) -> Path:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Rows] | None:
-    try:
-        with np.load(path) as file:
-            rows = dict(file)
-        about = json.loads(str(rows.pop("about")))
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
-        return None
-    return (about, rows) if about.get("version") == VERSION else None
+    stored = load_arrays(path)
+    return stored if stored and stored[0].get("version") == VERSION else None
 
 
 def _restore(best: BestRows, about: dict[str, Any], rows: Rows) -> None:
@@ -101,8 +94,7 @@ class Progress:
         if self._path:
             rows, about = self.best.rows(), {"version": VERSION, "key": self._key, "tests": self.best.tests}
             about |= {"done": self.done, "size": self.size, "was_cut": self.best.was_cut}
-            with atomic_path(self._path) as partial:
-                np.savez(partial, allow_pickle=False, about=json.dumps(about), **rows)
+            save_arrays(self._path, about, rows)
         self._saved = time.monotonic()
 
     def _stop(self, *_: Any) -> None:
