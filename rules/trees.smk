@@ -34,11 +34,35 @@ rule infer_tree:
         device=DEVICE,
     params:
         tree=lambda wildcards: settings["trees"][wildcards.name],
-        sample_file=settings.get("genotypes", {}).get("sample_file"),
         seed=settings["seed"],
         code=code_digest("warploci.phylo.stage"),
     script:
         "../scripts/infer_tree.py"
+
+
+# A job of its own, as the tree's memory follows from how many markers remain.
+rule choose_tree_markers:
+    input:
+        cohort=COHORT,
+        parts=lambda wildcards: GENOTYPE_PARTS,
+        variants="results/genotypes/variants.tsv.gz",
+    output:
+        temp(TREE_CALLS),
+    log:
+        "logs/genotypes/tree_markers.log",
+    benchmark:
+        "logs/genotypes/tree_markers.time.tsv"
+    conda:
+        CPU_ENV
+    threads: 8
+    resources:
+        mem_mb=growing(4000, 2),
+        runtime=growing(20, 0.01),
+    params:
+        sample_file=settings.get("genotypes", {}).get("sample_file"),
+        code=code_digest("warploci.phylo.stage"),
+    script:
+        "../scripts/choose_tree_markers.py"
 
 
 rule align_for_tree:
@@ -51,11 +75,13 @@ rule align_for_tree:
     benchmark:
         "logs/trees/{name}.align.time.tsv"
     conda:
-        CPU_ENV
+        DEVICE_ENV
     threads: 8
     resources:
         mem_mb=growing(4000, 100),
         runtime=growing(10, 0.3),
+        gpu=GPUS,
+        device=DEVICE,
     params:
         code=code_digest("warploci.align.families"),
     script:

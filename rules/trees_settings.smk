@@ -1,5 +1,7 @@
 # What the rule for trees works out from the config.
 
+TREE_CALLS = "results/genotypes/prepared/tree_calls.npz"
+
 
 def check_tree(name, tree):
     """Read a tree's settings before any job starts, and name the files that it needs."""
@@ -24,7 +26,7 @@ def check_tree(name, tree):
             raise WarplociError(f"{CONFIG_FILE}, {place}: {error}") from None
     if tree["alignment"] == "genotypes":
         require("genotypes", f"{place}.alignment")
-        return {"data": COHORT, "parts": GENOTYPE_PARTS, "variants": "results/genotypes/variants.tsv.gz"}
+        return {"data": TREE_CALLS}
     return {"data": tree["alignment"], "matrices": matrices, "partitions": tree.get("partitions", [])}
 
 

@@ -5,10 +5,9 @@ from warploci.phylo.stage import run_tree
 
 with job_log(snakemake.log[0]):
     run_tree(
-        dict(snakemake.input.items()),
+        snakemake.input.data,
         snakemake.params.tree,
         Path(snakemake.output.consensus).parent,
-        sample_file=snakemake.params.sample_file,
         seed=snakemake.params.seed,
         memory_gb=snakemake.resources.mem_mb / 1000,
         device=snakemake.resources.device,

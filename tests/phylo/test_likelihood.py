@@ -35,7 +35,6 @@ def test_every_reference_row(data, device):
 
 
 @pytest.mark.parametrize("name", simd.supported()[:-1])
-@pytest.mark.slow
 def test_every_reference_row_on_narrower_vectors(data, with_simd, name):
     code = f"from phylo.reference_rows import check_rows; print(check_rows({str(data)!r}, 'cpu'))"
     assert int(with_simd(name, code)) == 69

@@ -6,28 +6,55 @@ import pandas as pd
 import pytest
 
 import warploci
+from warploci.formats.alignments import read_alignment
 
 
 def marks(members, taxa):
     return "".join("*" if number in members else "." for number in range(taxa))
 
 
+@pytest.mark.workflow
 @pytest.mark.parametrize(
     ("file", "column"),
-    [("DS1.fasta", "p_exp"), ("DS2.fasta", "p_10runs"), ("DS3.fasta", "p_exp"), ("avian12.nex", "p")],
+    [
+        pytest.param("DS1.fasta", "p_exp", marks=pytest.mark.slow),
+        ("DS2.fasta", "p_10runs"),
+        ("DS3.fasta", "p_exp"),
+        ("avian12.nex", "p"),
+    ],
 )
-@pytest.mark.slow
-def test_default_stopping_gives_the_golden_splits(data, file, column):
-    model, prior = ("JC", "exponential(10)") if file[:2] == "DS" else ("LG+G4", "gamma_dirichlet(1, 0.1)")
-    posterior = warploci.infer_tree(data / "phylo/alignments" / file, model, branch_prior=prior, device="cpu")
-    golden = pd.read_table(data / f"phylo/posterior/{file.split('.')[0]}.splits.tsv", index_col="split")
-    ours = pd.Series(
-        {marks(each.members, len(posterior.taxa)): each.probability for each in posterior.branches}
-    )
+def test_default_stopping_gives_the_golden_splits(data, snakemake, tmp_path, file, column):
+    path = data / "phylo/alignments" / file
+    tree = {"model": "JC", "branch_prior": "exponential(10)"} if file[:2] == "DS" else {"model": "LG+G4"}
+    snakemake(tmp_path, {"device": "cpu", "trees": {"t": {"alignment": str(path), **tree}}})
+
+    golden = pd.read_table(data / f"phylo/posterior/{path.stem}.splits.tsv", index_col="split")
+    ours, taxa = pd.read_table(tmp_path / "results/trees/t/splits.tsv"), read_alignment(path).taxa
+    ours.index = [marks(list(map(taxa.index, side.split(","))), len(taxa)) for side in ours["taxa"]]
     # MrBayes's four runs on avian12 were short, so three of their standard errors are allowed for too.
     allowed = np.hypot(0.03, 3 * golden["sd_4runs"].max() / 2 if "sd_4runs" in golden else 0)
-    assert posterior.converged
-    assert ours.sub(golden[column], fill_value=0).abs().max() < allowed
+    assert pd.read_table(tmp_path / "results/trees/t/convergence.tsv")["passed"].all()
+    assert ours["probability"].sub(golden[column], fill_value=0).abs().max() < allowed
+
+
+@pytest.mark.workflow
+def test_real_partitions_match_mrbayes(data, snakemake, tmp_path):
+    """Its means and standard errors are from two runs of 400,000 generations, with `ratepr=variable`."""
+    expected = {
+        "TL": (3.7139, 0.0098), "kappa{1}": (2.9381, 0.0050), "pi(G){1}": (0.1473, 0.0003),
+        "alpha{2}": (0.5488, 0.0014), "alpha{3}": (0.4648, 0.0011), "r(C<->T){2}": (0.4912, 0.0036),
+        "r(A<->C){3}": (0.1162, 0.0007), "m{1}": (0.7589, 0.0021), "m{3}": (1.1793, 0.0023),
+    }  # fmt: skip
+    stem = data / "phylo/alignments/vertebrate_mt"
+    tree = {"alignment": f"{stem}.phy", "partitions": f"{stem}.partitions.nex"}
+    snakemake(tmp_path, {"device": "cpu", "trees": {"t": tree}})
+
+    table = pd.read_table(tmp_path / "results/trees/t/parameters.tsv", index_col="parameter").loc[
+        list(expected)
+    ]
+    means, errors = np.transpose(list(expected.values()))
+    own_errors = table["standard_deviation"] / np.sqrt(table["ess"])
+    assert (abs(table["mean"] - means) < 4 * np.hypot(errors, own_errors)).all()
 
 
 def test_the_summaries_of_mrbayes_follow_from_its_samples(data):

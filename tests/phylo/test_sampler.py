@@ -25,7 +25,7 @@ from warploci.phylo.outputs import read_posterior, write_posterior
 from warploci.phylo.priors import parse_priors
 from warploci.phylo.problem import read_problem
 from warploci.phylo.sampler import Sampler
-from warploci.phylo.similarity import similarity_problem
+from warploci.phylo.similarity import chosen_calls, similarity_problem
 from warploci.report import tree_plots
 from warploci.simulate.sequences import evolve, random_tree, write_phylip
 
@@ -441,9 +441,13 @@ def test_diagnostics_of_an_autoregression():
     assert scale_reduction(draws)[0] > 1.1
 
 
+def problem_of_cohort(genotypes):
+    return similarity_problem(genotypes.samples, chosen_calls(genotypes))
+
+
 def test_genotype_likelihood_is_that_of_two_alleles_given_both_homozygotes():
     dosages = np.array([[0, 2, 1, 1], [2, 0, 0, 2], [1, 1, 0, 0], [1, 1, 2, 0], [1, np.nan, 1, 1]])
-    problem = similarity_problem(Genotypes.from_array(dosages))
+    problem = problem_of_cohort(Genotypes.from_array(dosages))
     posterior = sample_posterior(problem, Options(generations=100), "cpu")
 
     every = np.indices([3] * 4).reshape(4, -1)
@@ -460,7 +464,7 @@ def test_genotype_likelihood_is_that_of_two_alleles_given_both_homozygotes():
 
 
 def test_three_samples_make_a_tree(tmp_path):
-    problem = similarity_problem(Genotypes.from_array([[0, 2, 1], [2, 1, 0]]))
+    problem = problem_of_cohort(Genotypes.from_array([[0, 2, 1], [2, 1, 0]]))
     posterior = sample_posterior(problem, Options(generations=1000), "cpu")
     assert np.isfinite(posterior.traces["lnLike"]).all()
     write_posterior(posterior, tmp_path)
@@ -469,7 +473,7 @@ def test_three_samples_make_a_tree(tmp_path):
 
 def test_families_are_clades():
     names, dosages = sibships(12, 5, 600, seed=1)
-    problem = similarity_problem(Genotypes.from_array(dosages, names))
+    problem = problem_of_cohort(Genotypes.from_array(dosages, names))
     posterior = sample_posterior(problem, Options(generations=10_000), "cpu")
     for start in range(5, 60, 5):
         assert posterior.splits[tuple(names[start : start + 5])] > 0.9

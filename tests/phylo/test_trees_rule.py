@@ -3,6 +3,7 @@ import pytest
 
 from phylo.pedigrees import sibships
 from warploci.formats.alignments import read_alignment
+from warploci.phylo.outputs import read_posterior
 from warploci.simulate.sequences import evolve, random_tree, write_phylip
 
 pytestmark = pytest.mark.workflow
@@ -12,7 +13,6 @@ def read_splits(folder):
     return pd.read_table(folder / "splits.tsv", index_col="taxa")["probability"]
 
 
-@pytest.mark.slow
 def test_ef2_matches_mrbayes(tmp_path, data, device, snakemake):
     alignment = data / "phylo/alignments/ef2_10.nex"
     snakemake(tmp_path, {"device": device, "trees": {"ef2": {"alignment": str(alignment), "model": "LG+G4"}}})
@@ -42,7 +42,7 @@ def test_a_cohort_gives_a_labelled_similarity_tree(tmp_path, device, snakemake):
 
     folder = tmp_path / "results/trees/cohort"
     assert "similarity tree" in (folder / "consensus.nex").read_text()
-    assert (folder / "run3.t").exists()
+    assert "similarity tree" in read_posterior([folder / "run1.t", folder / "run3.t"]).note
     assert all(read_splits(folder)[",".join(names[start : start + 5])] > 0.5 for start in range(5, 60, 5))
 
 
@@ -69,7 +69,8 @@ def test_rare_markers_count_in_a_similarity_tree(tmp_path, snakemake):
         tmp_path, {"genotypes": genotypes, "trees": {"t": {"alignment": "genotypes", "generations": 100}}}
     )
     both = ((table == 0).any() & (table == 2).any()).sum()
-    assert f"Of 300 markers, {both} show both homozygotes" in (tmp_path / "logs/trees/t.log").read_text()
+    log = (tmp_path / "logs/genotypes/tree_markers.log").read_text()
+    assert f"Of 300 markers, {both} show both homozygotes" in log
 
 
 def test_partitions_an_outgroup_and_a_run_that_is_extended(tmp_path, snakemake):

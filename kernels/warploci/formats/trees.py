@@ -1,7 +1,9 @@
 """Reading a tree, and writing trees and samples in the formats of MrBayes."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,16 @@ from warploci.formats.text import open_text
 Branches = tuple[NDArray, NDArray]
 
 
+def taxon_numbers(names: Iterable[str], taxa: Sequence[str]) -> list[int]:
+    """-1 for a stranger. As in Newick, an underscore may stand for a blank."""
+    numbers = {name.replace(" ", "_"): n for n, name in enumerate(taxa)}
+    numbers |= {name: n for n, name in enumerate(taxa)}
+    return [numbers.get(name, numbers.get(name.replace(" ", "_"), -1)) for name in names]
+
+
 def _tip_numbers(path: StrPath, tree: Any, taxa: Sequence[str]) -> dict[Any, int]:
-    # In Newick an underscore may stand for a blank.
-    numbers = {name.replace(" ", "_"): n for n, name in enumerate(taxa)} | {
-        name: n for n, name in enumerate(taxa)
-    }
     labels = {leaf: leaf.taxon.label if leaf.taxon else "" for leaf in tree.leaf_node_iter()}
-    tips = {leaf: numbers.get(name, numbers.get(name.replace(" ", "_"), -1)) for leaf, name in labels.items()}
+    tips = dict(zip(labels, taxon_numbers(labels.values(), taxa), strict=True))
     remedy = "The tree and the alignment must have the same names, once each."
     if strangers := [labels[leaf] for leaf, number in tips.items() if number < 0]:
         raise InputError(path, f"has tips that are not in the alignment: {some(strangers)}", remedy)
@@ -89,6 +94,13 @@ def write_trees(path: StrPath, taxa: Sequence[str], trees: Iterable[tuple[str, s
         file.write(",\n".join(f"    {number} {name}" for number, name in enumerate(names, 1)) + ";\n")
         file.writelines(f"  tree {name} = [&U] {newick};\n" for name, newick in trees)
         file.write("end;\n")
+
+
+def read_note(path: StrPath) -> str:
+    """The note that `write_trees` was given. MrBayes has its run's ID in that place."""
+    with open_text(path) as file:
+        found = re.match(r"#NEXUS\n\[(?!ID:)(.*)\]\nbegin taxa;", "".join(islice(file, 3)))
+    return found[1] if found else ""
 
 
 def write_trace(path: StrPath, run_id: int, generations: NDArray, columns: Mapping[str, NDArray]) -> None:

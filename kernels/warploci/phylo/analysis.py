@@ -10,7 +10,7 @@ from warploci.device.select import Device, card_properties, use, with_more_cards
 from warploci.formats.output import StrPath
 from warploci.phylo.checkpoint import Checkpoint, analysis_key
 from warploci.phylo.history import History
-from warploci.phylo.posterior import TreePosterior
+from warploci.phylo.posterior import GENERATIONS_A_TAXON, TreePosterior
 from warploci.phylo.priors import DEFAULT_BRANCH_PRIOR, parse_priors
 from warploci.phylo.problem import Models, Problem, read_problem
 from warploci.phylo.sampler import Sampler, generation_seconds
@@ -103,8 +103,9 @@ def sample_posterior(
     gain = generation_seconds(problem, runs * (options.chains or _USUAL_CHAINS)) - _GPU_GENERATION_SECONDS * (
         threads or runs
     )
+    fewest = min(limit, GENERATIONS_A_TAXON * taxa) if is_open else limit
     with (
-        use(device, threads, cpu_seconds=gain * (min(limit, 2000 * taxa) if is_open else limit)) as chosen,
+        use(device, threads, cpu_seconds=gain * fewest) as chosen,
         with_more_cards(chosen, options.gpus) as devices,
         ThreadPoolExecutor(chosen.threads) as pool,
     ):

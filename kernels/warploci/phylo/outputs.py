@@ -1,6 +1,5 @@
 """The files of an analysis, and reading samples back from them."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -11,23 +10,25 @@ from warploci.errors import InputError, suggest
 from warploci.formats.nexus import quoted
 from warploci.formats.output import StrPath
 from warploci.formats.results import write_table
-from warploci.formats.trees import read_sampled_trees, read_trace, write_trace, write_trees
+from warploci.formats.trees import (
+    read_note,
+    read_sampled_trees,
+    read_trace,
+    taxon_numbers,
+    write_trace,
+    write_trees,
+)
 from warploci.phylo.posterior import Check, TreePosterior
 from warploci.phylo.splits import Branch
 from warploci.phylo.state import Trees
 from warploci.phylo.tree import list_in_preorder, new_routes, tree_from_parents
-
-logger = logging.getLogger(__name__)
 
 _MOST_TOPOLOGIES = 1000
 
 
 def outgroup_numbers(outgroup: str | Sequence[str], taxa: Sequence[str]) -> list[int]:
     names = [str(name) for name in ([outgroup] if isinstance(outgroup, str | int) else outgroup)]
-    numbers = {name.replace(" ", "_"): n for n, name in enumerate(taxa)} | {
-        name: n for n, name in enumerate(taxa)
-    }
-    found = [numbers.get(name, numbers.get(name.replace(" ", "_"), -1)) for name in names]
+    found = taxon_numbers(names, taxa)
     if -1 in found:
         stranger = names[found.index(-1)]
         raise InputError("outgroup", f"there is no taxon {stranger!r}", suggest(stranger, taxa))
@@ -105,4 +106,6 @@ def read_posterior(tree_files: Sequence[StrPath]) -> TreePosterior:
         parents, lengths = runs[run][sample]
         list_in_preorder(tree_from_parents(parents), lengths, route, *(array[run, sample] for array in trees))
     columns = {name: np.array([trace[name] for trace in traces]) for name in traces[0]}
-    return TreePosterior(taxa, columns.pop("Gen")[0].astype(np.int64), trees, columns)
+    return TreePosterior(
+        taxa, columns.pop("Gen")[0].astype(np.int64), trees, columns, read_note(tree_files[0])
+    )

@@ -14,7 +14,7 @@ from warploci.phylo.splits import Branch, Splits
 from warploci.phylo.state import Trees
 
 BURN_IN = 0.25
-_GENERATIONS_A_TAXON = 2000
+GENERATIONS_A_TAXON = 2000
 _RAREST_SPLIT = 0.001
 _COMMON_SPLIT = 0.1  # in at least one run; only these count toward agreement
 _SETTLED_MATRIX = 0.05  # a matrix so nearly always or never chosen has too few changes to be judged by
@@ -103,7 +103,7 @@ class TreePosterior:
     @property
     def least_generations(self) -> int:
         """Runs that agree any sooner may all be on a lesser peak, so sampling does not stop by itself."""
-        return _GENERATIONS_A_TAXON * len(self.taxa)
+        return GENERATIONS_A_TAXON * len(self.taxa)
 
     @property
     def parameter_lag(self) -> float:

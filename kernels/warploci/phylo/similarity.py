@@ -5,7 +5,7 @@ serve: A and T stand for the homozygotes, and a heterozygote is C or G, whose or
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -40,8 +40,8 @@ def _batches(genotypes: Genotypes) -> Iterator[NDArray]:
     return (genotypes.dosages(start, min(start + step, markers)) for start in range(0, markers, step))
 
 
-def similarity_problem(genotypes: Genotypes, threads: int | None = None) -> Problem:
-    """The markers that show both homozygotes, pruned for linkage. Dosages are rounded to calls."""
+def chosen_calls(genotypes: Genotypes, threads: int | None = None) -> NDArray[np.uint8]:
+    """[marker, sample] of those that show both homozygotes, pruned for linkage. 3 is a missing call."""
     usable = np.concatenate([_has_both_homozygotes(batch) for batch in _batches(genotypes)])
     if len(genotypes.samples) < 3 or not usable.any():
         problem = f"has {len(genotypes.samples)} samples, and {usable.sum()} markers with both homozygotes"
@@ -55,8 +55,13 @@ def similarity_problem(genotypes: Genotypes, threads: int | None = None) -> Prob
         "%s. Of %d markers, %d show both homozygotes, and %d of those remain after pruning to r2 <= %g",
         SIMILARITY_NOTE, len(usable), usable.sum(), genotypes.shape[0], _MAX_R2,
     )  # fmt: skip
-    calls = [np.nan_to_num(batch + 0.5, nan=3).astype(np.uint8) for batch in _batches(genotypes)]
-    patterns = unique_patterns(list(genotypes.samples), DNA, DNA.encode("AST?")[np.concatenate(calls).T])
+    return np.concatenate(
+        [np.nan_to_num(batch + 0.5, nan=3).astype(np.uint8) for batch in _batches(genotypes)]
+    )
+
+
+def similarity_problem(samples: Iterable[str], calls: NDArray[np.uint8]) -> Problem:
+    patterns = unique_patterns(list(samples), DNA, DNA.encode("AST?")[calls.T])
     left_out = {int(DNA.encode(code)[0]): sign for code, sign in _LEFT_OUT.items()}
     return Problem(
         [Partition(replace(patterns, left_out=left_out), parse_model(_ONE_FLIP_AT_A_TIME))], SIMILARITY_NOTE
