@@ -1,21 +1,24 @@
-"""From BAM to VCF on a simulated cohort, beside `bcftools mpileup | bcftools call` if installed.
+"""From BAM to VCF on simulated or real reads, beside `bcftools mpileup | bcftools call` if installed.
 
 Each caller is a fresh process, so start-up counts. warploci's kernels are compiled beforehand.
 """
 
 import argparse
 import json
+import os
 import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import pairwise
+from itertools import product
 from pathlib import Path
 
+import pysam
+
 from warploci.calling.mapping import build_index, map_reads
-from warploci.formats.reference import copy_reference
+from warploci.formats.reference import contig_lengths, copy_reference
 from warploci.simulate.reads import random_genome, write_fasta, write_reads
 from warploci.simulate.variants import apply_variants, random_variants
 
@@ -29,12 +32,13 @@ call_variants("genome.fa", alignments, "warploci.vcf.gz", device=device, threads
 # A pipe for each of the regions in $0, side by side.
 BCFTOOLS = """
 for region in $0; do
-  bcftools mpileup -Ou -a AD,DP -r $region -f genome.fa "$@" | bcftools call -mv -Oz -o $region.vcf.gz &
+  bcftools mpileup -Ou -a AD,DP -r $region -f genome.fa "$@" | bcftools call -mv -Oz -o ${#jobs[@]}.vcf.gz &
   jobs+=($!)
 done
 for job in ${jobs[@]}; do wait $job || exit; done
 """
 SNAKEFILE = Path(__file__).resolve().parent.parent / "workflow/Snakefile"
+NA12878 = Path(os.environ.get("WARPLOCI_DATA", "../shared/data"), "reads/na12878")
 
 
 def simulate(folder, options):
@@ -51,6 +55,34 @@ def simulate(folder, options):
             folder / "index", [lane], folder / f"{sample}.bam", sample=str(sample), threads=options.threads
         )
     return [f"{sample}.bam" for sample in range(options.samples)]
+
+
+def tile_real_reads(folder, copies):
+    """NA12878's 100 kb at 52x, once on each of so many contigs."""
+    with pysam.AlignmentFile(str(NA12878 / "NA12878.bam")) as source:
+        reads, groups = [read for read in source if read.is_mapped], source.header["RG"]
+        with pysam.FastaFile(str(NA12878 / "ref.fa")) as reference:
+            bases = reference.fetch(source.references[0], 0, reads[-1].reference_start + 1000)
+    names = [f"copy{number}" for number in range(copies)]
+    write_fasta(folder / "tiled.fa", dict.fromkeys(names, bases))
+    copy_reference(folder / "tiled.fa", folder / "genome.fa")
+    header = {"SQ": [{"SN": name, "LN": len(bases)} for name in names], "RG": groups}
+    with pysam.AlignmentFile(str(folder / "0.bam"), "wb", header=header) as bam:
+        for number, read in product(range(copies), reads):
+            copy = pysam.AlignedSegment.from_dict(read.to_dict() | {"ref_name": names[number]}, bam.header)
+            bam.write(copy)
+    pysam.index(str(folder / "0.bam"))
+    return ["0.bam"]
+
+
+def shares(lengths, count):
+    """So many lists of regions, each with an equal part of every contig."""
+    return [
+        ",".join(
+            f"{name}:{size * n // count + 1}-{size * (n + 1) // count}" for name, size in lengths.items()
+        )
+        for n in range(count)
+    ]
 
 
 def report(label, command, folder):
@@ -71,11 +103,14 @@ def main():
     parser.add_argument("--length", type=int, default=3_000_000, help="of the genome")
     parser.add_argument("--depth", type=float, default=30)
     parser.add_argument("--spacing", type=int, default=700, help="mean distance between variants")
+    parser.add_argument("--real", type=int, metavar="COPIES", help="of NA12878's reads, and no simulation")
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        bams = simulate(Path(folder), options)
+        bams = (
+            tile_real_reads(Path(folder), options.real) if options.real else simulate(Path(folder), options)
+        )
         report(
             "warploci", [sys.executable, "-c", WARPLOCI, options.device, str(options.threads), *bams], folder
         )
@@ -99,8 +134,7 @@ def main():
         ]
         report("workflow", workflow, folder)
         if shutil.which("bcftools"):
-            cuts = [options.length * n // options.threads for n in range(options.threads + 1)]
-            regions = " ".join(f"chr1:{start + 1}-{stop}" for start, stop in pairwise(cuts))
+            regions = " ".join(shares(contig_lengths(Path(folder, "genome.fa")), options.threads))
             report("bcftools", ["bash", "-o", "pipefail", "-c", BCFTOOLS, regions, *bams], folder)
 
 

@@ -5,11 +5,13 @@ what a group's haplotypes share is computed once: at either end on the CPU, and 
 
 A peer is timed too if `pairhmm-gkl` or `pairhmm-endeavor` is on PATH. It is called with a file of batches in
 the format of 1m.in and a file to fill with log10 likelihoods, and prints the CPU seconds of its best run.
+On a card the peer is `gpuPairHMM`, by its own clock: from parsed arrays in pinned memory to results there.
 """
 
 import argparse
 import gzip
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -28,6 +30,7 @@ from warploci.device.simd import INSTRUCTION_SET
 
 REAL_BATCHES = Path(os.environ.get("WARPLOCI_DATA", "../shared/data"), "reads/pairhmm/1m.in.gz")
 PEERS = ("pairhmm-gkl", "pairhmm-endeavor")
+MOST_READS_A_GROUP = 1000  # gpuPairHMM overlaps its transfers only between groups
 
 
 def even_batch(reads, read_length, haplotypes, haplotype_length):
@@ -113,8 +116,9 @@ def write_batches(path, packed):
     haplotypes = [bytes(packed.haplotypes[a:b]) for a, b in pairwise(packed.haplotype_starts)]
     spans = zip(pairwise(packed.group_read_starts), pairwise(packed.group_haplotype_starts), strict=True)
     with path.open("wb") as file:
-        for (a, b), (c, d) in spans:
-            file.write(b"\n".join([b"%d %d" % (b - a, d - c), *reads[a:b], *haplotypes[c:d], b""]))
+        for (first, stop), (c, d) in spans:
+            for a, b in pairwise([*range(first, stop, MOST_READS_A_GROUP), stop]):
+                file.write(b"\n".join([b"%d %d" % (b - a, d - c), *reads[a:b], *haplotypes[c:d], b""]))
 
 
 def time_peers(packed, ours, our_seconds):
@@ -127,6 +131,27 @@ def time_peers(packed, ours, our_seconds):
         show(f"  {peer}", packed, seconds, f"; ours {seconds / our_seconds:.1f}x; {agree:.2%} agree")
 
 
+def gpu_peer_seconds(batches, results):
+    printed = subprocess.check_output(
+        ["gpuPairHMM", "--inputfile", batches, "--outputfile", results], text=True
+    )
+    return float(re.search(r"Batch processing time: (\S+)s", printed)[1])
+
+
+def time_gpu_peer(packed, ours, our_seconds):
+    """What three more copies of the input add, so that its start-up stays out as ours does."""
+    with tempfile.TemporaryDirectory() as folder:
+        batches, results = Path(folder, "batches"), Path(folder, "results")
+        write_batches(batches, packed)
+        once = gpu_peer_seconds(batches, results)
+        theirs = np.fromstring(re.sub(r"(?m)^\d+ \d+$", "", results.read_text()), sep=" ")
+        batches.write_bytes(4 * batches.read_bytes())
+        seconds = (gpu_peer_seconds(batches, os.devnull) - once) / 3
+    agree = np.mean(abs(theirs - ours) < 2e-5)  # it prints five decimals
+    remark = f"; ours {seconds / our_seconds:.1f}x; {agree:.2%} agree; cold {once / seconds:.1f}x as long"
+    show("  gpuPairHMM", packed, seconds, remark)
+
+
 def time_packed(label, packed, device, peers=True):
     def work():
         return packed_read_likelihoods(packed, device=device)
@@ -137,18 +162,20 @@ def time_packed(label, packed, device, peers=True):
             workspace.load(packed, (0, len(packed.read_starts) - 1), int(packed.result_starts()[-1]))
             workspace.deal(packed, pairhmm_gpu.NARROW)
             report("  kernel alone", packed, workspace.launch, device)
+        if peers and shutil.which("gpuPairHMM"):
+            time_gpu_peer(packed, work(), seconds)
     elif peers and device.threads == 1:
         time_peers(packed, work(), seconds)
 
 
-def time_groups(label, groups, device):
+def time_groups(label, groups, device, peers=True):
     """With savings, then raw: a card keeps no checkpoints, and on the CPU each haplotype is a group."""
     packed = pack_groups(groups).checked()
-    time_packed(f"{label}, with savings", packed, device)
+    time_packed(f"{label}, with savings", packed, device, peers)
     if device.is_gpu:
         narrow = pairhmm_gpu.NARROW
         with patch.object(pairhmm_gpu, "NARROW", narrow._replace(shape=narrow.shape._replace(checkpoints=0))):
-            time_packed("  raw", packed, device)
+            time_packed("  raw", packed, device, peers=False)
     else:
         apart = [(reads, [haplotype]) for reads, haplotypes in groups for haplotype in haplotypes]
         time_packed("  raw", pack_groups(apart).checked(), device, peers=False)
@@ -164,9 +191,10 @@ def main():
         reads, haplotypes, repeats = (200_000, 16, 300) if device.is_gpu else (4096 * device.threads, 4, 4)
         even = even_batch(reads, 150, haplotypes, 300)
         time_packed(f"{reads} reads of 150, {haplotypes} haplotypes of 300, raw", even, device)
-        time_groups("The caller's: 3000 sites, 1 sample", caller_groups(3000, 1), device)
-        time_groups("The caller's: 50 sites, 60 samples", caller_groups(50, 60), device)
-        if not device.is_gpu:
+        is_cpu = not device.is_gpu  # these two are over too soon for a peer on a card
+        time_groups("The caller's: 3000 sites, 1 sample", caller_groups(3000, 1), device, is_cpu)
+        time_groups("The caller's: 50 sites, 60 samples", caller_groups(50, 60), device, is_cpu)
+        if is_cpu:
             even = even_batch(4096 * device.threads, 252, 4, 256)
             time_packed("Reads of 252 on haplotypes of 256, raw", even, device)
             long_reads = even_batch(4 * device.threads, 10_000, 2, 12_000)
