@@ -27,11 +27,13 @@ for family_name, family in settings.get("alignments", {}).items():
         benchmark:
             f"logs/alignments/{family_name}.time.tsv"
         conda:
-            CPU_ENV
+            DEVICE_ENV
         threads: 8
         resources:
             mem_mb=growing(4000, 100),
             runtime=growing(10, 0.3),
+            gpu=GPUS,
+            device=DEVICE,
         params:
             code=code_digest("warploci.align.families"),
         script:
