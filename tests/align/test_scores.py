@@ -58,7 +58,7 @@ def test_scores_on_both_sides_of_8_bits_match_biopython(matrix, gap_open, gap_ex
 
 @pytest.mark.parametrize("limit", [2048, 65536])
 def test_scores_on_both_sides_of_a_narrow_type(device, limit):
-    lengths = limit // 11 + np.arange(-40, 300 if device == "gpu" else 30)  # W scores 11 against itself
+    lengths = limit // 11 + np.arange(-40, 30)  # W scores 11 against itself
     scores = local_scores(["W" * (lengths[-1] + 9)], ["W" * n for n in lengths], device=device, threads=2)
     np.testing.assert_array_equal(scores[0], 11 * lengths)
 

@@ -68,13 +68,20 @@ def test_real_hits_agree_with_opal_and_blast(data, tmp_path, device):
     "scheme", [("BLOSUM62", 11, 1), ("BLOSUM62", 9, 2), ("PAM30", 9, 1), ("BLOSUM45", 15, 2), ("DNA", 5, 2)]
 )
 def test_estimated_statistics_agree_with_the_published_ones(monkeypatch, scheme):
-    published = statistics.statistics_of(load_scoring(*scheme))
+    published = statistics.statistics_of(load_scoring(*scheme))._replace(is_blastn=False)
     monkeypatch.setattr(statistics, "_PUBLISHED", {})
     scores, lengths = np.array([18, 22, 26]) / published.decay, np.full(3, 400)
     ratios = statistics.statistics_of(load_scoring(*scheme)).evalues(
-        scores, lengths, lengths, 1
-    ) / published.evalues(scores, lengths, lengths, 1)
+        scores, lengths, lengths, 1, 1
+    ) / published.evalues(scores, lengths, lengths, 1, 1)
     assert (ratios > 0.5).all() and (ratios < 2).all()
+
+
+def test_dna_e_values_are_those_of_blastn():
+    """BLAST+ 2.12 with `-task blastn`, on 90 sequences of 1,731,028 bases."""
+    lengths, scores, theirs = np.array([(40, 75, 1.22e-13), (1000, 34, 0.41), (150, 174, 5.39e-40)]).T
+    ours = statistics.statistics_of(load_scoring("DNA")).evalues(scores, lengths, lengths, 1_731_028, 90)
+    np.testing.assert_allclose(ours, theirs, rtol=0.02)  # it prints two digits
 
 
 @pytest.mark.parametrize("costs", [(0, 1), (4, 1), (6, 1)])

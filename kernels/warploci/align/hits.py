@@ -98,7 +98,7 @@ def align_hits(
     hits = best_of(np.concatenate([found.hits for found in shards]), search.options.max_hits)
     lengths = np.array([len(query.letters) for query in search.queries])[hits["query"]]
     evalues = search.statistics.evalues(
-        hits["score"], lengths, hits["length"], sum(found.letters for found in shards)
+        hits["score"], lengths, hits["length"], *np.sum([found.size for found in shards], axis=0)
     )
     figures = np.stack([evalues, search.statistics.bits(hits["score"])], axis=1)
     wanted = np.flatnonzero(evalues <= search.options.max_evalue)

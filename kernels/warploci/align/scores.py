@@ -19,7 +19,7 @@ from warploci.formats.fasta import BATCH_LETTERS, residues
 from warploci.formats.output import StrPath
 
 CELLS_A_SECOND = Rates(thread=4e10, card=6e12)
-_SHORTEST_PIECE = 4096
+_LEAST_OVERLAP = 1024
 _ROWS_A_JOB, _SCORES_A_JOB, _EXTRA_ROWS = 16_000, 1 << 24, 30
 _CARD_LETTERS, _GRAIN_LETTERS = 1 << 26, 1 << 18
 
@@ -49,7 +49,7 @@ class Subjects:
     def __init__(self, codes: NDArray[np.uint8], starts: NDArray[np.int64], scoring: Scoring) -> None:
         self.codes, self.starts, self.scoring = codes, np.array(starts), scoring
         self.lengths, self._source = np.diff(self.starts), Source(codes, scoring, Device())
-        self._whole: tuple[int, Pieces] | None = None
+        self._whole: dict[int, Pieces] = {}  # by the overlap
         self._copies: dict[int | None, Subjects] = {}
         self._copying = threading.Lock()
 
@@ -72,7 +72,7 @@ class Subjects:
             if device.card not in self._copies:
                 twin = self._copies[device.card] = copy.copy(self)
                 twin._source = Source(self.codes, self.scoring, device, device.upload(self.codes))
-                twin._whole, twin._copies = None, {}
+                twin._whole, twin._copies = {}, {}
                 device.synchronize()
         return self._copies[device.card]
 
@@ -82,10 +82,11 @@ class Subjects:
         reach = max(
             (len(each) + int(gains[each].sum()) // self.scoring.gap_extend for each in queries), default=0
         )
-        size = min(max(4 * reach, _SHORTEST_PIECE), self._longest)
+        reach = max(1 << reach.bit_length(), _LEAST_OVERLAP)  # so that other queries can use the same pieces
+        size = min(4 * reach, self._longest)
         key = reach if size < self._longest else 0
-        if chosen is None and (whole := self._whole) and whole[0] == key:
-            return whole[1]
+        if chosen is None and key in self._whole:
+            return self._whole[key]
         firsts, lengths = (
             each if chosen is None else each[chosen] for each in (self.starts[:-1], self.lengths)
         )
@@ -100,7 +101,7 @@ class Subjects:
             )
         pieces = Pieces(Stretches(self._source, firsts, lengths), bounds)
         if chosen is None:
-            self._whole = key, pieces
+            self._whole[key] = pieces
         return pieces
 
     def all_scores(self, queries: Queries, chosen: NDArray[np.intp] | None = None) -> NDArray[np.int32]:

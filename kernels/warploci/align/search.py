@@ -76,7 +76,7 @@ class Search(NamedTuple):
 
 class Found(NamedTuple):
     hits: NDArray[np.void]
-    letters: int  # that were searched
+    size: NDArray[np.int64]  # the letters and the sequences that were searched
 
 
 def _check_kind(path: StrPath, sequences: Sequences, scoring: Scoring) -> None:
@@ -134,17 +134,17 @@ class _Coded(NamedTuple):
 
 
 class _Origins(NamedTuple):
-    """Of each subject in a block: its name in a HIT, and the letters of the batch that it came in."""
+    """Of each subject in a block: its name in a HIT, and the size of the batch that it came in."""
 
     subjects: NDArray[np.int64]
-    batch_letters: NDArray[np.int64]
+    batch_sizes: NDArray[np.int64]
 
 
 def _block(batches: list[_Coded], scoring: Scoring) -> tuple[_Origins, Subjects]:
     numbers, codes, lengths = zip(*batches, strict=True)
     origins = _Origins(
         np.concatenate([(n << 32) + np.arange(len(own)) for n, own in zip(numbers, lengths, strict=True)]),
-        np.repeat(list(map(len, codes)), list(map(len, lengths))),
+        np.repeat([list(map(len, each)) for each in (codes, lengths)], list(map(len, lengths)), axis=1),
     )
     starts = np.cumulative_sum(np.concatenate(lengths), include_initial=True)
     return origins, Subjects(np.concatenate(codes) if len(codes) > 1 else codes[0], starts, scoring)
@@ -172,8 +172,8 @@ def _stand(
         return subjects.all_scores(strands, chosen[which]).max(axis=0)  # type: ignore[no-any-return]
 
     # A hit that is too weak even for a database of its own batch is never reported, and needs no check.
-    lengths, letters = work.subjects.lengths[chosen], work.label.batch_letters[chosen]
-    evalues = search.statistics.evalues(scores, len(query.letters), lengths, letters)
+    lengths, size = work.subjects.lengths[chosen], work.label.batch_sizes[:, chosen]
+    evalues = search.statistics.evalues(scores, len(query.letters), lengths, *size)
     doubted, stands = np.flatnonzero(evalues <= search.options.max_evalue), np.ones(len(chosen), bool)
     if len(doubted):
         left = rescored(query.masked, doubted)
@@ -262,7 +262,7 @@ def scan_database(
         sequences = batch.read()
         if not batch.number:
             _check_kind(database, sequences, search.scoring)
-        sizes.append(int(sequences.starts[-1]))
+        sizes.append((sequences.starts[-1], len(sequences.headers)))
         return _Coded(
             batch.number,
             search.scoring.encode(sequences.letters[: sequences.starts[-1]]),
@@ -284,4 +284,4 @@ def scan_database(
     with closing(batches):  # type: ignore[type-var]
         for _ in share_work(leaders.compare, jobs(batches), [device], CELLS_A_SECOND, label="Searching"):
             pass
-    return Found(np.concatenate(leaders.hits), sum(sizes))
+    return Found(np.concatenate(leaders.hits), sum(sizes, np.zeros(2, np.int64)))

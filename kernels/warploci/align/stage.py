@@ -28,12 +28,12 @@ def run_shard(
     with use(device, threads, cpu_seconds(search, database) / shard[1]) as chosen:
         found = scan_database(search, database, chosen, shard)
     with atomic_path(part) as partial:
-        np.savez(partial, hits=found.hits, letters=found.letters)
+        np.savez(partial, hits=found.hits, size=found.size)
 
 
 def _read_part(path: StrPath) -> Found:
     with np.load(path) as arrays:
-        return Found(arrays["hits"], int(arrays["letters"]))
+        return Found(arrays["hits"], arrays["size"])
 
 
 def run_search(

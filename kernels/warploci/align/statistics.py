@@ -36,6 +36,7 @@ _PUBLISHED = {
     ("PAM250", 14, 2): (0.182, 0.024, 2.5, 96.32, 96.76),
     (DNA_MATRIX, 5, 2): (0.625, 0.41),
 }
+_BLASTN_GROWTH = (0.8 / 0.625, -2.0)  # of an alignment's mean length with its nats, for these costs
 # Per mille, from Robinson and Robinson, PNAS 88:8880 (1991).
 _AMINO_ACIDS = dict(
     zip(
@@ -47,6 +48,7 @@ _AMINO_ACIDS = dict(
 )  # fmt: skip
 _SIMULATED_LENGTH, _SIMULATED_QUERIES, _SIMULATED_SUBJECTS = 1500, 128, 256
 _LEAST_DECAY = 0.7  # of that without gaps. Below it, chance alignments are too long to be simulated so
+Counts = NDArray | int
 _erfc = np.vectorize(math.erfc, otypes=[float])
 
 
@@ -58,6 +60,7 @@ class Statistics(NamedTuple):
     mean: tuple[float, float]
     variance: tuple[float, float]
     covariance: tuple[float, float]
+    is_blastn: bool = False
 
     def bits(self, scores: NDArray) -> NDArray:
         return (self.decay * scores - math.log(self.scale)) / math.log(2)
@@ -77,10 +80,31 @@ class Statistics(NamedTuple):
             fits = fits * chance
         return np.asarray(room + covariance * fits)
 
-    def evalues(
-        self, scores: NDArray, query_lengths: NDArray | int, subject_lengths: NDArray, letters: NDArray | int
+    def _as_blastn(
+        self, scores: NDArray, query_lengths: Counts, letters: Counts, sequences: Counts
     ) -> NDArray:
-        """In a database of so many `letters`."""
+        """It shortens all sequences by the length of a chance alignment, and rounds odd scores down."""
+        cut = 0.0
+        for _ in range(20):
+            space = np.maximum(query_lengths - cut, 1 / self.scale) * np.maximum(
+                letters - sequences * cut, sequences
+            )
+            cut = (
+                cut + np.maximum(_BLASTN_GROWTH[0] * np.log(self.scale * space) + _BLASTN_GROWTH[1], 0)
+            ) / 2
+        return np.asarray(self.scale * space * np.exp(-self.decay * (scores - scores % 2)))
+
+    def evalues(
+        self,
+        scores: NDArray,
+        query_lengths: Counts,
+        subject_lengths: NDArray,
+        letters: Counts,
+        sequences: Counts,
+    ) -> NDArray:
+        """In a database of so many `letters` and `sequences`."""
+        if self.is_blastn:
+            return self._as_blastn(scores, query_lengths, letters, sequences)
         in_pair = (
             self.area(scores, query_lengths, subject_lengths) * self.scale * np.exp(-self.decay * scores)
         )
@@ -164,7 +188,9 @@ def statistics_of(scoring: Scoring) -> Statistics:
         _without_gaps(scoring),
         _PUBLISHED.get((scoring.name, scoring.gap_open, scoring.gap_extend)),
     )
-    return _statistics(scoring, ungapped, *published) if published else _simulated(scoring, ungapped)
+    if not published:
+        return _simulated(scoring, ungapped)
+    return _statistics(scoring, ungapped, *published)._replace(is_blastn=scoring.is_dna)
 
 
 def match_odds(scoring: Scoring) -> NDArray:

@@ -12,12 +12,12 @@ from warploci.align.cells import UNFIT
 from warploci.align.many import LANES, Interleaved, interleave, score_many
 from warploci.align.pair import score_each
 from warploci.align.scoring import Scoring
+from warploci.device.cuda import Variant
 from warploci.device.select import Device
 
 Queries = Sequence[NDArray[np.uint8]]
 # A pair alone takes as long as so many lanes of a group.
 _LANES_A_PAIR = {np.int8: LANES / 3, np.int16: LANES / 4.5}
-FEWEST_REDONE_ON_A_CARD = 256
 
 
 class Source(NamedTuple):
@@ -45,6 +45,9 @@ class Stretches:
         _, scoring, device, on_card = self._source
         return sweep.pair_up(on_card, self.firsts, self.lengths, self._order, scoring, device)
 
+    def _part(self, chosen: NDArray[np.intp]) -> "Stretches":
+        return Stretches(self._source, self.firsts[chosen], self.lengths[chosen])
+
     def _in_lanes(self, queries: Queries, dtype: type) -> NDArray[np.int32]:
         """Leaves out the longest, where they would keep too many lanes waiting."""
         if dtype not in self._groups:
@@ -57,20 +60,28 @@ class Stretches:
             row[groups.subjects] = score_many(query, groups, self._source.scoring, dtype)
         return scores
 
+    def _on_card(self, queries: Queries, variant: Variant) -> NDArray[np.int32]:
+        """What is redone goes in one launch, as a card is slow on little."""
+        scores = sweep.score_paired(queries, self._paired, self._source.scoring, variant, self._source.device)
+        if len(numbers := np.flatnonzero(scores.max(axis=1) == UNFIT)):
+            left = np.flatnonzero(scores.max(axis=0) == UNFIT)
+            scores[np.ix_(numbers, left)] = self._part(left)._on_card(
+                [queries[n] for n in numbers], sweep.WIDE
+            )
+        return scores
+
     def scores(self, queries: Queries, bits: int = 8) -> NDArray[np.int32]:
-        """[query, stretch], first in numbers of 8, 16 or 32 bits. A card has 11 and 32."""
+        """[query, stretch], on the CPU first in numbers of 8, 16 or 32 bits."""
         codes, scoring, device, _ = self._source
         if not (len(self.lengths) and any(map(len, queries))):
             return np.zeros((len(queries), len(self.lengths)), np.int32)
-        if device.is_gpu and (bits == 8 or len(self.lengths) >= FEWEST_REDONE_ON_A_CARD):
-            variant = sweep.NARROW if bits == 8 else sweep.WIDE
-            scores = sweep.score_paired(queries, self._paired, scoring, variant, device)
-        elif bits < 32:
+        if device.is_gpu:
+            return self._on_card(queries, sweep.NARROW)
+        if bits < 32:
             scores = self._in_lanes(queries, np.int8 if bits == 8 else np.int16)
         else:
             scores = score_each(queries[0], codes, self.firsts, self.lengths, scoring)[None]
         for number in np.flatnonzero(scores.max(axis=1) == UNFIT).tolist():
             left = np.flatnonzero(scores[number] == UNFIT)
-            redone = Stretches(self._source, self.firsts[left], self.lengths[left])
-            scores[number, left] = redone.scores([queries[number]], 2 * bits)[0]
+            scores[number, left] = self._part(left).scores([queries[number]], 2 * bits)[0]
         return scores

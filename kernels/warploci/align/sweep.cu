@@ -9,15 +9,14 @@ struct Extending { unsigned bits; };
 #define ADD_HALVES "fma.rn.relu.f16x2 %0, %1, %3, %2;"
 #define OPERATION(name, Type, code) __device__ __forceinline__ Pair name(Pair x, Type y) { \
     asm(code : "=r"(x.bits) : "r"(x.bits), "r"(y.bits), "r"(0x3c003c00)); return x; }
-__device__ __forceinline__ Opening opening(int cost) { return {0x80008000 + 0x10001u * cost}; }
 OPERATION(operator-, Opening, ADD_HALVES)
 #if __CUDA_ARCH__ >= 900 && FEATURES >= 900
 // The integer pipe fuses these into one instruction, while the float pipe adds.
-__device__ __forceinline__ Extending extending(int cost) { return {0x10001u * (0x10000 - cost)}; }
+#define GAP_COSTS Opening{first_halves}, Extending{next_shorts}
 OPERATION(operator-, Extending, "add.s16x2 %0, %1, %2;")
 OPERATION(vmax, Pair, "max.s16x2 %0, %1, %2;")
 #else
-__device__ __forceinline__ Extending extending(int cost) { return {opening(cost).bits}; }
+#define GAP_COSTS Opening{first_halves}, Extending{next_halves}
 OPERATION(operator-, Extending, ADD_HALVES)
 OPERATION(vmax, Pair, "max.f16x2 %0, %1, %2;")
 #endif
@@ -37,8 +36,7 @@ __device__ __forceinline__ int result(Pair x, int subject) {
 
 #else
 struct Pair { int one, other; };
-__device__ __forceinline__ int opening(int cost) { return cost; }
-__device__ __forceinline__ int extending(int cost) { return cost; }
+#define GAP_COSTS first_cost, next_cost
 __device__ __forceinline__ Pair operator-(Pair x, int cost) { return {x.one - cost, x.other - cost}; }
 __device__ __forceinline__ Pair vmax(Pair x, Pair y) { return {max(x.one, y.one), max(x.other, y.other)}; }
 __device__ __forceinline__ Pair matched(Pair diagonal, short one, short other) {
@@ -71,8 +69,10 @@ extern "C" __global__ void lay_out(const unsigned char* codes, const long long* 
 }
 
 // A block takes the tape blockIdx.x, `width` strips in a pass, and each of its wavefronts takes one run of pairs.
+// The gap costs come negated and packed too, as constants need no register read, and those bound the speed.
 extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Pair) == 4 ? BLOCKS : 2) sweep(
         const signed char* __restrict__ matrix, int blank, int first_cost, int next_cost,
+        unsigned first_halves, unsigned next_halves, unsigned next_shorts,
         const unsigned char* __restrict__ strips, const int* __restrict__ queries, const int* __restrict__ tapes, int width,
         const unsigned* __restrict__ steps, const long long* __restrict__ starts, const int* __restrict__ runs, int run_count,
         const int* __restrict__ places, unsigned char* edges, int* scores, long long stride) {
@@ -83,11 +83,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Pair) == 4 ? BLOCKS
     const int first_pair = is_used ? runs[run] : 0;
     const unsigned count = is_used ? starts[runs[run + 1]] - starts[first_pair] : 0;
     int turns = count ? count + place : 0;
+#if __CUDA_ARCH__ >= 800
+    turns = __reduce_max_sync(~0u, turns);
+#else
     for (int distance = 16; distance; distance /= 2) turns = max(turns, __shfl_xor_sync(~0u, turns, distance));
+#endif
     const unsigned* own_steps = steps + starts[first_pair];
     Edge* own_edges = (Edge*)edges + blockIdx.x * starts[runs[run_count]] + starts[first_pair];
-    const auto first = opening(first_cost);
-    const auto next = extending(next_cost);
+    asm("" : "+l"(own_edges));  // or it is worked out again in each step
+    __builtin_assume(__isGlobal(own_edges));
 
     for (int strip = tapes[blockIdx.x] + place; strip < tapes[blockIdx.x + 1]; strip += width) {
         __syncthreads();
@@ -113,8 +117,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Pair) == 4 ? BLOCKS
         unsigned next_word = !place && count ? own_steps[0] : 0x01010101u * blank;
 
         #pragma unroll UNROLL
-        for (int step = -place; step < turns - place; step++) {
-            const unsigned word = next_word;
+        for (int turn = 0; turn < turns; turn++) {
+            const unsigned step = turn - place, word = next_word, codes = word & ~LAST_STEP;
+            const unsigned size = CHUNKS * 32 * sizeof(Chunk), own = lane * sizeof(Chunk);
+            const unsigned offsets[4] = {__dp2a_lo(size, codes, own), __dp2a_lo(size << 16, codes, own),
+                                         __dp2a_hi(size, codes, own), __dp2a_hi(size << 16, codes, own)};
             Pair diagonal[2] = {corner};
             #pragma unroll
             for (int column = 0; column < 2; column++) {
@@ -123,13 +130,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Pair) == 4 ? BLOCKS
                 edge.gap[column] = is_chained ? gap : coming.gap[column];
             }
             diagonal[1] = edge.score[0], corner = edge.score[1];
-            next_word = step + 1u < count ? own_steps[step + 1u] : 0x01010101u * blank;
-            if (step + 1u < fetched) coming = own_edges[step + 1u];
+            next_word = step + 1 < count ? own_steps[step + 1] : 0x01010101u * blank;
+            if (step + 1 < fetched) coming = own_edges[step + 1];
             #pragma unroll
             for (int chunk = 0; chunk < CHUNKS; chunk++) {
                 Chunk found[4];
                 #pragma unroll
-                for (int byte = 0; byte < 4; byte++) found[byte] = profile[((word >> 8 * byte & 31) * CHUNKS + chunk) * 32 + lane];
+                for (int byte = 0; byte < 4; byte++) found[byte] = ((const Chunk*)((const char*)profile + offsets[byte]))[chunk * 32];
                 #pragma unroll
                 for (int k = 0; k < 8; k++) {
                     const int row = 8 * chunk + k;
@@ -137,13 +144,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Pair) == 4 ? BLOCKS
                         matched(diagonal[0], found[0].scores[k], found[1].scores[k]),
                         matched(diagonal[1], found[2].scores[k], found[3].scores[k])};
                     diagonal[0] = left[row];
-                    local_cell(match[0], gaps[row], edge.gap[0], first, next, diagonal[1], gaps[row], edge.gap[0]);
-                    local_cell(match[1], gaps[row], edge.gap[1], first, next, left[row], gaps[row], edge.gap[1]);
+                    local_cell(match[0], gaps[row], edge.gap[0], GAP_COSTS, diagonal[1], gaps[row], edge.gap[0]);
+                    local_cell(match[1], gaps[row], edge.gap[1], GAP_COSTS, left[row], gaps[row], edge.gap[1]);
                     best = vmax(vmax(best, diagonal[1]), left[row]);
                 }
             }
             edge.score[0] = diagonal[1], edge.score[1] = left[ROWS - 1];
-            if (step < saved) own_edges[(unsigned)step] = edge;
+            if (step < saved) own_edges[step] = edge;
             if (word & LAST_STEP) {
                 for (int subject = 0; subject < 2; subject++)
                     if (query >= 0) atomicMax(scores + query * stride + own_places[subject], result(best, subject));

@@ -12,14 +12,14 @@ from warploci.device.cuda import CudaKernel, Variant, blocks_for
 from warploci.device.jit import kernel
 from warploci.device.select import Device, card_properties
 
-ROWS, _THREADS, _BLOCKS_A_PROCESSOR = 32, 128, 4
+ROWS, _THREADS, _BLOCKS_A_PROCESSOR = 32, 128, 3
 _MOST_RUNS = 1 << 17  # so that the blocks fit a grid
 _MOST_EDGE_BYTES = 2 << 30
 _LEAST_TAPE_USE = 0.96
 
 
 def _variant(features: int) -> Variant:
-    sizes = {"ROWS": ROWS, "THREADS": _THREADS, "BLOCKS": _BLOCKS_A_PROCESSOR, "UNROLL": 1}
+    sizes = {"ROWS": ROWS, "THREADS": _THREADS, "BLOCKS": _BLOCKS_A_PROCESSOR, "UNROLL": 2}
     return {"FEATURES": features, "CODES": CODES, "UNFIT": UNFIT, **sizes}
 
 
@@ -62,7 +62,10 @@ def _cut_runs(starts: Any, share: float, least: int, runs: Any) -> int:
     while runs[count] < len(starts) - 1:
         first = runs[count]
         end = starts[first] + max(np.int64(share * (starts[-1] - starts[first])), least)
-        runs[count + 1], count = max(np.searchsorted(starts, end, side="right") - 1, first + 1), count + 1
+        stop = first + 1
+        while stop < len(starts) - 1 and starts[stop + 1] <= end:
+            stop += 1
+        runs[count + 1], count = stop, count + 1
     return count
 
 
@@ -109,10 +112,12 @@ def score_paired(
     )
     edges = xp.empty(edge_bytes * tape_count if np.diff(tapes).max() > width else 1, np.uint8)
     scores, blank = xp.zeros((len(queries), paired.count), np.int32), len(scoring.letters)
+    costs = scoring.gap_open + scoring.gap_extend, scoring.gap_extend
     SWEEP.launch(
         (tape_count, blocks_for(count, fronts)),
         _THREADS,
-        *(device.upload(scoring.matrix), blank, scoring.gap_open + scoring.gap_extend, scoring.gap_extend),
+        *(device.upload(scoring.matrix), blank, *costs),
+        *(0x10001 * bits for bits in (0x8000 + costs[0], 0x8000 + costs[1], 0x10000 - costs[1])),
         *(*map(device.upload, (strip_codes, owners, tapes)), width),
         *(paired.steps, paired.starts, device.upload(runs[: count + 1]), count),
         *(paired.places, edges, scores, paired.count),

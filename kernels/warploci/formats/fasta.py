@@ -2,8 +2,8 @@
 
 import logging
 import string
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -120,30 +120,34 @@ def _parse(path: StrPath) -> Iterator[pa.RecordBatch]:
         logger.warning("%s: %d records are empty, and are left out: %s", path, len(empty), some(empty))
 
 
-@contextmanager
-def _open_prepared(path: StrPath) -> Iterator[pa.ipc.RecordBatchFileReader]:
-    with read_errors(path), pa.OSFile(str(path)) as file:
+def _prepared(path: StrPath) -> Iterator[Batch]:
+    own = threading.local()  # a reader may not be shared
+
+    def reader() -> pa.ipc.RecordBatchFileReader:
+        if not hasattr(own, "reader"):
+            own.reader = pa.ipc.open_file(pa.OSFile(str(path)))
+        return own.reader
+
+    def records(number: int) -> pa.RecordBatch:
+        with read_errors(path):
+            return reader().get_batch(number)
+
+    with read_errors(path):
         try:
-            reader = pa.ipc.open_file(file)
-            if int((reader.schema.metadata or {})[b"warploci"]) > FORMAT_VERSION:
-                raise InputError(path, "was made by a newer warploci", "Upgrade, or prepare it again.")
-            yield reader
+            version, count = int((reader().schema.metadata or {})[b"warploci"]), reader().num_record_batches
         except (pa.ArrowInvalid, KeyError):
             raise InputError(path, "is no prepared database, or is cut short", "Prepare it again.") from None
-
-
-def _read_prepared(path: StrPath, number: int) -> pa.RecordBatch:
-    with _open_prepared(path) as reader:
-        return reader.get_batch(number)
+    if version > FORMAT_VERSION:
+        raise InputError(path, "was made by a newer warploci", "Upgrade, or prepare it again.")
+    size = Path(path).stat().st_size
+    return (Batch(n, size // count, partial(records, n)) for n in range(count))
 
 
 def stream_batches(path: StrPath) -> Iterator[Batch]:
     """A file and its prepared form have the same."""
-    if Path(path).suffix != PREPARED_SUFFIX:
-        return (Batch(n, batch.nbytes, partial(batch.slice, 0)) for n, batch in enumerate(_parse(path)))
-    with _open_prepared(path) as reader:
-        count, size = reader.num_record_batches, Path(path).stat().st_size
-    return (Batch(n, size // count, partial(_read_prepared, path, n)) for n in range(count))
+    if Path(path).suffix == PREPARED_SUFFIX:
+        return _prepared(path)
+    return (Batch(n, batch.nbytes, partial(batch.slice, 0)) for n, batch in enumerate(_parse(path)))
 
 
 def prepare_database(fasta: StrPath, prepared: StrPath) -> None:
