@@ -144,10 +144,12 @@ def time_gpu_peer(packed, ours, our_seconds):
         batches, results = Path(folder, "batches"), Path(folder, "results")
         write_batches(batches, packed)
         once = gpu_peer_seconds(batches, results)
-        theirs = np.fromstring(re.sub(r"(?m)^\d+ \d+$", "", results.read_text()), sep=" ")
+        # Its writer garbles a number after each MiB, so only the lines before that are compared.
+        lines = results.read_text()[:1_000_000].rpartition("\n")[0]
+        theirs = np.array(re.sub(r"(?m)^\d+ \d+$", "", lines).split(), float)
         batches.write_bytes(4 * batches.read_bytes())
         seconds = (gpu_peer_seconds(batches, os.devnull) - once) / 3
-    agree = np.mean(abs(theirs - ours) < 2e-5)  # it prints five decimals
+    agree = np.mean(abs(theirs - ours[: len(theirs)]) < 2e-5)  # it prints five decimals
     remark = f"; ours {seconds / our_seconds:.1f}x; {agree:.2%} agree; cold {once / seconds:.1f}x as long"
     show("  gpuPairHMM", packed, seconds, remark)
 

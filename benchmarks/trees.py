@@ -36,7 +36,9 @@ MRBAYES_MODELS = {
     "LG+G4": ("protein", "prset aamodelpr=fixed(lg); lset rates=gamma;"),
     "GTR+G4": ("dna", "lset nst=6 rates=gamma;"),
 }
-ON_A_CARD = "set usebeagle=yes beagledevice=gpu beagleprecision=single beaglescaling=dynamic;"
+ON_A_CARD = (
+    "set usebeagle=yes beagledevice=gpu beagleresource=1 beagleprecision=single beaglescaling=dynamic;"
+)
 INFER_TREE = """
 import json, sys, warploci
 config = json.load(open("config.json"))
@@ -119,17 +121,7 @@ def whole_rates(path, model, most_generations, device, folder):
         "max_generations": most_generations,
     }
     config = {"device": "gpu" if device.is_gpu else "cpu", "trees": {"t": tree}}
-    workflow = [
-        "-m",
-        "snakemake",
-        "-s",
-        SNAKEFILE,
-        "--configfile",
-        "config.json",
-        "--scheduler",
-        "greedy",
-        "-c",
-    ]
+    workflow = ["-m", "snakemake", "-s", SNAKEFILE, "--configfile", "config.json", "--scheduler=greedy", "-c"]
     seconds = []
     for arguments in (["-c", INFER_TREE], workflow):
         with tempfile.TemporaryDirectory(dir=folder) as own:
@@ -168,10 +160,13 @@ def mrbayes_rate(path, model, generations, folder, on_card):
     return generations / (long - short)
 
 
-def time_case(path, model, device, pool, folder, options):
-    like, own = (
-        sampler_rate(path, model, mix, device, pool, options.seconds) for mix in (LIKE_MRBAYES[model], None)
-    )
+def time_case(path, model, folder, options):
+    # The card is let go before the whole analyses, which would wait for it.
+    with use(options.device, options.threads) as device, ThreadPoolExecutor(options.threads) as pool:
+        like, own = (
+            sampler_rate(path, model, mix, device, pool, options.seconds)
+            for mix in (LIKE_MRBAYES[model], None)
+        )
     rates = {"sampler, MrBayes's moves": like, "sampler, its own moves": own}
     if options.run_seconds:
         most = max(100, int(own * options.run_seconds / 2))
@@ -192,21 +187,18 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3, help="of each timing")
     parser.add_argument(
-        "--run-seconds", type=float, default=30, help="of sampling, at most; 0 for no whole runs"
+        "--run-seconds", type=float, default=20, help="of sampling, at most; 0 for no whole runs"
     )
     options = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as name,
-        use(options.device, options.threads) as device,
-        ThreadPoolExecutor(options.threads) as pool,
-    ):
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        print(f"{device.name}, {INSTRUCTION_SET}, {device.threads} thread(s)")
-        time_likelihood(folder, device, pool, options.seconds)
+        with use(options.device, options.threads) as device, ThreadPoolExecutor(options.threads) as pool:
+            print(f"{device.name}, {INSTRUCTION_SET}, {device.threads} thread(s)")
+            time_likelihood(folder, device, pool, options.seconds)
         cases = {simulate(folder, 100): "LG+G4"}
         cases |= {DATA / file: model for file, model in REAL.items() if (DATA / file).exists()}
         for path, model in cases.items():
-            time_case(path, model, device, pool, folder, options)
+            time_case(path, model, folder, options)
 
 
 if __name__ == "__main__":
