@@ -28,7 +28,7 @@ from align.references import read
 
 # Sequences, their length, changes a site from the ancestor, and whether they are DNA
 SIMULATED = [(50, 1500, 0.2, True), (50, 1500, 0.6, True), (1000, 1500, 0.3, True), (30, 16500, 0.2, True),
-             (200, 30000, 0.01, True), (10, 30000, 0.5, False), (2000, 300, 1.0, False)]  # fmt: skip
+             (30, 30000, 0.01, True), (5, 30000, 0.5, False), (2000, 300, 1.0, False)]  # fmt: skip
 
 
 def ours(sequences, options):

@@ -86,9 +86,9 @@ def test_posteriors_match_a_sum_over_all_alignments(device):
         ],
         np.uint8,
     )
-    profiles = neighbourhood_profiles(model, table, 0.3 + 0.7 * np.eye(3))
+    profiles = neighbourhood_profiles(model, table, 0.3 + 0.7 * np.eye(3), np.zeros(3))
     np.testing.assert_allclose(
-        profiles.odds[4], (1.3 * model.odds[0] + 0.3 * model.odds[15]) / 1.6, rtol=1e-4
+        profiles.odds[4], 0.9 * ((1.3 * model.odds[0] + 0.3 * model.odds[15]) / 1.6) ** 1.5, rtol=1e-4
     )
     odds, moves = profiles.odds[: profiles.starts[1]], profiles.moves[: profiles.starts[1], 0]
     pairs = Pairs(
@@ -194,6 +194,15 @@ def test_genomes_may_be_partial_or_have_large_indels_and_unknown_runs():
     spliced(5, 2000, 2300, Member("N" * 300, members[5].origins[2000:2300]))
     rows = aligned(members)
     assert min(simulated_sp_and_tc(rows, members)) > 0.98
+
+
+def test_flanks_that_few_have_are_aligned_too():
+    members = simulate_family(600, 160, 0.3, seed=3)
+    cut = [
+        Member(letters[: (size := (origins < 100).nonzero()[0][-1])], origins[:size])
+        for letters, origins in members[60:]
+    ]
+    assert simulated_sp_and_tc(aligned(members[:60] + cut)[:60], members[:60])[0] > 0.95
 
 
 def test_a_few_giants_do_not_cut_up_a_family():

@@ -16,6 +16,7 @@ from warploci.device.simd import lanes_of
 from warploci.device.vectors import load, reinterpret, splat, store
 
 _LANES = lanes_of(np.float32)
+_MOST_WITNESSED = 32
 _LEAST_SHARE = 0.03  # of a group's weight, for a column to be followed through a witness's residue
 
 
@@ -46,11 +47,11 @@ def _between(library: Any, one: int, other: int) -> slice:
 
 
 @kernel(_nrt=False)
-def _add_direct(library: Any, columns: Any, upper: Any, lower: Any, gains: Any) -> None:
+def _add_direct(library: Any, columns: Any, upper: Any, lower: Any, factor: float, gains: Any) -> None:
     for one in upper:
         for other in lower:
             rows, across = columns[library.starts[one] :], columns[library.starts[other] :]
-            weight = library.direct_weight * library.weights[one] * library.weights[other]
+            weight = factor * library.weights[one] * library.weights[other]
             for each in library.pairings[_between(library, one, other)]:
                 i, j = (each.position, each.residue) if one < other else (each.residue, each.position)
                 gains[np.uint32(rows[i]), np.uint32(across[j])] += weight * each.probability
@@ -187,8 +188,14 @@ class Joiner:
             for group in (upper, lower)
         ]
         gains = empty_gains(*shape)
-        _add_direct(library, columns, upper, lower, gains)
-        _add_witnessed(library, columns, upper, lower, self._sums(*shape), self._spans, gains)
+        # A group is in the order of the guide tree, so every few of a large one stand for it.
+        samples = [group[:: -(-len(group) // _MOST_WITNESSED)].copy() for group in (upper, lower)]
+        shares = [
+            library.weights[some].sum() / library.weights[group].sum()
+            for some, group in zip(samples, (upper, lower), strict=True)
+        ]
+        _add_direct(library, columns, upper, lower, library.direct_weight * shares[0] * shares[1], gains)
+        _add_witnessed(library, columns, *samples, self._sums(*shape), self._spans, gains)
         of_upper, of_lower = (np.empty(width + 1, np.int32) for width in shape)
         self._width = max(self._width, _merge(match_columns(gains), of_upper, of_lower))
         _renumber(library.starts, upper, of_upper, columns)

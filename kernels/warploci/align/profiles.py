@@ -1,7 +1,7 @@
 """What a sequence is aligned to: odds for each residue at each position, and weights for the gaps after it.
 
-A sequence is a profile with the same gaps everywhere, short and long as in ProbCons (Do et al., Genome Res
-15:330, 2005).
+A sequence is a profile with the same gaps everywhere, of a short and a long kind as in ProbCons (Do et al.,
+Genome Res 15:330, 2005).
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from warploci.device.jit import kernel, subroutine
 
 # The moves from a position to the next. The first four are of a short gap in the sequence.
 STAY, OPEN, CLOSE, EXTEND, INSERT, INSERT_MORE, LONG, LONG_MORE = range(MOVES := 8)
-_LEAST_FILLED = 0.2
+_LEAST_FILLED = 0.3
+_MATCH_WEIGHT = np.float32(0.9)
 _PRIOR_ROWS, _PRIOR_GAPS = 1.0, 0.3  # how many rows the usual moves count for, after a residue and in a gap
 
 
@@ -46,13 +47,16 @@ def single_profiles(model: Model, codes: NDArray[np.uint8], starts: NDArray[np.i
 
 
 @kernel(_nrt=False)
-def _choose_columns(table: Any, weights: Any, is_kept: Any) -> None:
+def _choose_columns(table: Any, passed: Any, weights: Any, is_kept: Any) -> None:
     for column, codes in enumerate(table):
         for row, own in enumerate(weights):
-            filled = 0
+            filled = spanning = 0
             for other in range(len(codes)):
                 filled += own[other] * (codes[other] != PADDING)
-            is_kept[row, column] = codes[row] != PADDING or filled >= _LEAST_FILLED * own.sum()
+                spanning += own[other] * (
+                    (passed[column + 1, other] > 0) & (passed[column, other] < passed[-1, other])
+                )
+            is_kept[row, column] = codes[row] != PADDING or filled >= _LEAST_FILLED * spanning
 
 
 @subroutine
@@ -96,6 +100,8 @@ def _fill(odds: Any, table: Any, passed: Any, weights: Any, unit: int, profiles:
                     share = np.float32(counts[code] / total)
                     for other in range(CODES):
                         mean[other] += share * odds[code, other]
+            for other in range(CODES):  # a mean is flatter than what it stands for
+                mean[other] *= _MATCH_WEIGHT * np.sqrt(mean[other])
             if position + 1 < profiles.starts[number + 1]:
                 _set_moves(table, passed, own, unit, column, profiles.columns[position + 1], moves[0])
                 back = profiles.moves[position + 1, 1]
@@ -103,15 +109,20 @@ def _fill(odds: Any, table: Any, passed: Any, weights: Any, unit: int, profiles:
                     back[move] = moves[0, CLOSE if move == OPEN else OPEN if move == CLOSE else move]
 
 
-def neighbourhood_profiles(model: Model, table: NDArray[np.uint8], weights: NDArray) -> Profiles:
+def neighbourhood_profiles(
+    model: Model, table: NDArray[np.uint8], weights: NDArray, reaches: NDArray
+) -> Profiles:
     """One for each row of an alignment, from all its rows by weights[that row], which are at most 1.
 
     `table` has the codes [column, row], with PADDING for gaps. A profile has the columns of its own row, and
-    those that many of the others fill.
+    those that are filled by many of the rows that span them, up to reaches[its row] beyond either end.
     """
     unit = 1 << 16  # whole weights can be summed in any order, so in vectors
-    whole, is_kept = np.ceil(weights * unit).astype(np.int32), np.empty(table.shape[::-1], bool)
-    _choose_columns(table, whole, is_kept)
+    whole, is_kept = np.ceil(weights * unit).astype(np.int32).clip(1), np.empty(table.shape[::-1], bool)
+    passed = np.cumulative_sum(table != PADDING, axis=0, dtype=np.int32, include_initial=True)
+    _choose_columns(table, passed, whole, is_kept)
+    for kept, is_beyond in (is_kept[:, ::-1], passed[:0:-1].T == 0), (is_kept, (passed[:-1] == passed[-1]).T):
+        kept &= np.cumsum(kept & is_beyond, axis=1) <= reaches[:, None]
     columns = np.nonzero(is_kept)[1].astype(np.int32)
     profiles = Profiles(
         np.zeros((len(columns), CODES), np.float32),
@@ -119,6 +130,5 @@ def neighbourhood_profiles(model: Model, table: NDArray[np.uint8], weights: NDAr
         columns,
         np.cumulative_sum(is_kept.sum(axis=1), include_initial=True),
     )
-    passed = np.cumulative_sum(table != PADDING, axis=0, dtype=np.int32, include_initial=True)
     _fill(model.odds, table, passed, whole, unit, profiles)
     return profiles

@@ -12,9 +12,9 @@ from warploci.align.posteriors import Pairs
 from warploci.align.profiles import Model, single_profiles
 from warploci.device.select import Device
 
-_WITNESSES, _DIRECT_WEIGHT = 12, 2.0
+_WITNESSES, _DIRECT_WEIGHT = 16, 3.0
 _REFINED_SPLITS = 12
-_WEIGHT_POWER = 4
+_WEIGHT_POWER = 3.5
 
 
 class Aligned(NamedTuple):
@@ -24,7 +24,7 @@ class Aligned(NamedTuple):
 
 
 def _guide_tree(likeness: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-    """The groups to join, the most alike first (UPGMA)."""
+    """The groups to join, the most alike first: midway between average and single linkage."""
     groups, likeness = {n: np.array([n]) for n in range(len(likeness))}, likeness.copy()
     np.fill_diagonal(likeness, -np.inf)
     while len(groups) > 1:
@@ -32,9 +32,8 @@ def _guide_tree(likeness: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
         upper, lower = groups[one], groups.pop(other)
         yield upper, lower
         groups[one] = np.concatenate([upper, lower])
-        likeness[one] = likeness[:, one] = (len(upper) * likeness[one] + len(lower) * likeness[other]) / len(
-            groups[one]
-        )
+        mean = (len(upper) * likeness[one] + len(lower) * likeness[other]) / len(groups[one])
+        likeness[one] = likeness[:, one] = (mean + np.maximum(likeness[one], likeness[other])) / 2
         likeness[other] = likeness[:, other] = -np.inf
 
 
@@ -66,7 +65,8 @@ def align_all(model: Model, codes: NDArray[np.uint8], starts: NDArray[np.int64],
     for upper, lower in _guide_tree(likeness):
         joiner.join(upper, lower)
         clades += [upper, lower]
+    everyone = np.concatenate(clades[-2:])
     # Each clade near the root is aligned again to all the rest.
     for clade in clades[-_REFINED_SPLITS - 1 : -1]:
-        joiner.join(clade, np.delete(np.arange(count), clade))
+        joiner.join(clade, everyone[~np.isin(everyone, clade)])
     return Aligned(joiner.columns, likeness, weights)

@@ -99,10 +99,10 @@ def _counterparts(anchors: NDArray, length: int, grid: NDArray) -> tuple[NDArray
     return places, is_between & (by_left == by_right)
 
 
-def cut_into_windows(model: Model, sequences: Subjects, device: Device) -> NDArray[np.int32]:
-    """[cut, sequence], from the start of each to its end. The last sequence is the longest.
+def cut_into_windows(model: Model, sequences: Subjects, device: Device) -> tuple[NDArray[np.int32], float]:
+    """[cut, sequence], from the start of each to its end, and the least share of a sequence that is anchored.
 
-    No piece is longer than WINDOW, except what the longest sequence lacks, which gets a window of its own.
+    No piece is longer than WINDOW, except what the longest sequence, which is the last, lacks.
     """
     longest, letters = sequences[len(sequences.lengths) - 1], 4 if sequences.scoring.is_dna else 20
     size = round(np.log(len(longest)) / np.log(letters))
@@ -117,8 +117,10 @@ def cut_into_windows(model: Model, sequences: Subjects, device: Device) -> NDArr
 
     places, sure = np.empty((len(grid), len(sequences.lengths)), np.int32), np.zeros(len(grid), int)
     found = map_batches(compute, range(len(sequences.lengths)), device, label="Anchoring")
+    anchored = 1.0
     for number, (own, is_sure) in enumerate(found):
         places[:, number], sure = own, sure + is_sure
+        anchored = min(anchored, _GRID * np.count_nonzero(is_sure) / own[-1])
     cuts = [0]
     while (first := cuts[-1]) < len(grid) - 1:
         sizes = (places[first : first + WINDOW // _GRID + 2] - places[first]).max(axis=1)
@@ -126,4 +128,4 @@ def cut_into_windows(model: Model, sequences: Subjects, device: Device) -> NDArr
         if steps + 1 < len(sizes) and sizes[steps + 1] - sizes[steps] < WINDOW // 2:
             steps -= int(sure[first + steps : first + steps // 2 : -1].argmax())
         cuts.append(first + steps)
-    return places[cuts]
+    return places[cuts], anchored
