@@ -14,7 +14,6 @@ from warploci.align.scoring import Scoring, load_scoring
 from warploci.align.stretches import Queries, Source, Stretches
 from warploci.device.select import Device, use
 from warploci.device.sharing import Job, Rates, share_work
-from warploci.errors import DeviceError
 from warploci.formats.fasta import BATCH_LETTERS, residues
 from warploci.formats.output import StrPath
 
@@ -137,12 +136,6 @@ def comparisons(label: Label, subjects: Subjects, rows: Sequence[int]) -> Iterat
     for first, stop in pairwise([*cuts, len(rows)]):
         total = padded[first:stop].sum()
         yield Job(Comparison(label, subjects, range(first, stop)), lengths * total, _GRAIN_LETTERS * total)
-
-
-def cpu_only(device: str | Device) -> str | Device:
-    if device == "gpu" or (isinstance(device, Device) and device.is_gpu):
-        raise DeviceError("Sequences are aligned on the CPU only. Set the device to 'auto' or 'cpu'.")
-    return "cpu" if device == "auto" else device
 
 
 def residues_of(sequences: Iterable[str | bytes], kind: str) -> list[bytes]:
