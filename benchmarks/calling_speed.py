@@ -6,17 +6,15 @@ Each caller is a fresh process, so start-up counts. warploci's kernels are compi
 import argparse
 import json
 import os
-import resource
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from itertools import product
 from pathlib import Path
 
 import pysam
 
+from timing import report
 from warploci.calling.mapping import build_index, map_reads
 from warploci.formats.reference import contig_lengths, copy_reference
 from warploci.simulate.reads import random_genome, write_fasta, write_reads
@@ -83,18 +81,6 @@ def shares(lengths, count):
         )
         for n in range(count)
     ]
-
-
-def report(label, command, folder):
-    """The better of two runs, so that compiling stays out."""
-    runs = []
-    for _ in range(2):
-        before, start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        runs.append(
-            (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, time.perf_counter() - start)
-        )
-    print("{:<10}{:7.2f} CPU seconds{:7.2f} s elapsed".format(label, *min(runs)))
 
 
 def main():

@@ -22,7 +22,7 @@ from timeit import repeat
 import numpy as np
 
 import warploci
-from timing import report
+from timing import report, report_workflow
 from warploci.align.scores import Subjects
 from warploci.align.scoring import load_scoring
 from warploci.device.select import use
@@ -33,9 +33,6 @@ WARPLOCI = """
 import warploci
 warploci.search_database('q.fa', '{}', 'hits.tsv', max_hits=20, device='{}', threads={})
 """
-CONFIG = "device: {}\nsearches: {{test: {{queries: q.fa, database: db.arrow, max_hits: 20}}}}"
-SNAKEFILE = Path(__file__).resolve().parents[1] / "workflow/Snakefile"
-SNAKEMAKE = [sys.executable, "-m", "snakemake", "-Fs", SNAKEFILE, "--scheduler=greedy", "--configfile=c.yaml"]
 OPAL = """
 import pyopal
 def read(path): return ["".join(record.split("\\n")[1:]) for record in open(path).read().split("\\n>")]
@@ -93,9 +90,8 @@ def main():
         warploci.prepare_database(folder / "db.fa", folder / "db.arrow")
         for label, database in [("warploci", "db.arrow"), ("from FASTA", "db.fa")]:
             report(label, [sys.executable, "-c", WARPLOCI.format(database, options.device, threads)], folder)
-        if importlib.util.find_spec("snakemake"):
-            (folder / "c.yaml").write_text(CONFIG.format(options.device))
-            report("workflow", [*SNAKEMAKE, "--cores", str(threads)], folder)
+        search = {"queries": "q.fa", "database": "db.arrow", "max_hits": 20}
+        report_workflow({"device": options.device, "searches": {"test": search}}, threads, folder)
         if options.device == "gpu":
             if shutil.which("makedb"):
                 subprocess.run(["makedb", "db.fa", "sw"], cwd=folder, check=True, capture_output=True)

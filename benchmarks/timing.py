@@ -1,8 +1,14 @@
 """Timing a command in a fresh process."""
 
+import importlib.util
+import json
 import resource
 import subprocess
+import sys
 import time
+from pathlib import Path
+
+SNAKEFILE = Path(__file__).resolve().parents[1] / "workflow/Snakefile"
 
 
 def report(label, command, folder):
@@ -15,3 +21,10 @@ def report(label, command, folder):
             (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, time.perf_counter() - start)
         )
     print("{:<10}{:7.2f} CPU seconds{:7.2f} s elapsed".format(label, *min(runs)))
+
+
+def report_workflow(config, cores, folder):
+    if importlib.util.find_spec("snakemake"):
+        Path(folder, "config.json").write_text(json.dumps(config))
+        options = ["--forceall", "--scheduler=greedy", "--configfile=config.json", f"--cores={cores}"]
+        report("workflow", [sys.executable, "-m", "snakemake", "--snakefile", SNAKEFILE, *options], folder)

@@ -24,4 +24,5 @@ dependencies:
       - isal>=1.7
       - minibwa>=0.1.7
       - pysam>=0.24
+      - viennarna>=2.7
       - xopen>=2

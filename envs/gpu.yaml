@@ -24,5 +24,6 @@ dependencies:
       - isal>=1.7
       - minibwa>=0.1.7
       - pysam>=0.24
+      - viennarna>=2.7
       - xopen>=2
       - cupy-cuda12x[ctk]>=14

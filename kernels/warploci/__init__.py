@@ -33,6 +33,8 @@ _EXPORTS = {
     "project": ["snakefile"],
     "report.p_values": ["plot_manhattan", "plot_qq"],
     "report.scan_plots": ["plot_scan"],
+    "rna.api": ["fold_rna"],
+    "rna.files": ["fold_files"],
     "scan.findings.api": ["scan_findings"],
     "scan.cis": ["label_cis_trans"],
     "scan.api": ["scan_markers"],

@@ -12,4 +12,5 @@ properties:
   scans: {$ref: scans.schema.yaml}
   searches: {$ref: searches.schema.yaml}
   alignments: {$ref: alignments.schema.yaml}
+  folds: {$ref: folds.schema.yaml}
   trees: {$ref: trees.schema.yaml}

@@ -14,7 +14,7 @@ from warploci.device.vectors import address_of, intrinsic
 TABLE_PADDING = 16
 
 
-def _lane_by_lane(builder: Any, table: Any, index: Any, vector: Any) -> Any:
+def lane_by_lane(builder: Any, table: Any, index: Any, vector: Any) -> Any:
     found = ir.Constant(vector, None)
     for lane in map(cgutils.int32_t, range(vector.count)):
         entry = builder.load(builder.gep(table, [builder.extract_element(index, lane)]))
@@ -48,7 +48,7 @@ def look_up(_: Any, array: Any, start: Any, size: Any, indices: Any) -> Any:
                 entries = call_llvm(builder, "x86.avx2.permps", vector, [part(first), index])
                 found = builder.select(reached, entries, found)
             return found
-        return _lane_by_lane(builder, table, index, vector)
+        return lane_by_lane(builder, table, index, vector)
 
     return result(array, types.intp, size, indices), code
 
@@ -68,7 +68,7 @@ def look_up_wide(_: Any, array: Any, size: Any, indices: Any) -> Any:
             )
             low, high = (builder.load(part, align=8, typ=vector) for part in parts)
             return call_llvm(builder, "x86.avx512.vpermi2var.pd.512", vector, [low, index, high])
-        return _lane_by_lane(
+        return lane_by_lane(
             builder, context.make_array(array)(context, builder, values[0]).data, index, vector
         )
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ DEFAULT_BUDGET_BYTES = 1 << 30
 _REPORT_SECONDS = 5.0
 
 
-class _Budget:
+class Budget:
     """Admits batches while they fit. One always fits, however large."""
 
     def __init__(self, most_bytes: int, most_batches: int) -> None:
@@ -41,7 +41,15 @@ class _Budget:
     def give_back(self, size: int) -> None:
         with self._changed:
             self._bytes_left, self._held = self._bytes_left + size, self._held - 1
-            self._changed.notify()
+            self._changed.notify_all()
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        self.take(size)
+        try:
+            yield
+        finally:
+            self.give_back(size)
 
     def close(self) -> None:
         with self._changed:
@@ -103,7 +111,7 @@ def map_batches(
     if total == 1:  # nothing to overlap
         yield from map(compute, batches)
         return
-    budget, progress = _Budget(budget_bytes, 2 * workers + 1), Progress(label, total)
+    budget, progress = Budget(budget_bytes, 2 * workers + 1), Progress(label, total)
     under_way: SimpleQueue[tuple[Future[Result], int] | None] = SimpleQueue()
     worker = threading.local()
 

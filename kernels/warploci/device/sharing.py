@@ -35,10 +35,11 @@ class Job(NamedTuple, Generic[Work]):
 
 
 class Rates(NamedTuple):
-    """First guesses of the cost that is done in a second."""
+    """First guesses of the cost that is done in a second, and the threads that it takes to feed a card."""
 
     thread: float
     card: float
+    feeders: int = THREADS_A_CARD
 
 
 class _Worker:
@@ -56,8 +57,8 @@ class _Worker:
 
 
 def _workers(devices: Sequence[Device], rates: Rates, held: ExitStack) -> list[_Worker]:
-    feeders = [replace(device, threads=1) for device in devices if device.is_gpu] * THREADS_A_CARD
-    return [_Worker(device, rates.card / THREADS_A_CARD, held) for device in feeders] + [
+    feeders = [replace(device, threads=1) for device in devices if device.is_gpu] * rates.feeders
+    return [_Worker(device, rates.card / rates.feeders, held) for device in feeders] + [
         _Worker(Device(1), rates.thread, held) for _ in range(devices[0].threads - len(feeders))
     ]
 

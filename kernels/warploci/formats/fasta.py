@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ _RESIDUES = (string.ascii_letters + "*").encode()
 _SCHEMA = pa.schema(
     {"header": pa.large_string(), "letters": pa.large_binary()}, {"warploci": str(FORMAT_VERSION)}
 )
+Body = TypeVar("Body")
 
 
 class Sequences(NamedTuple):
@@ -83,8 +84,10 @@ def _record_texts(path: StrPath) -> Iterator[list[str]]:
         yield ["".join(unfinished)]
 
 
-def _records(path: StrPath) -> Iterator[list[tuple[str, bytes]]]:
-    """Headers and residues, in batches."""
+def parse_records(
+    path: StrPath, read_body: Callable[[str], Body], remedy: str
+) -> Iterator[list[tuple[str, Body]]]:
+    """Headers and what follows each, in batches. `remedy` goes with a ValueError from `read_body`."""
     count = 0
     for texts in _record_texts(path):
         records = []
@@ -93,11 +96,18 @@ def _records(path: StrPath) -> Iterator[list[tuple[str, bytes]]]:
             if not header:
                 raise InputError(path, "has no name after its '>'", "Give it one.", f"record {count}")
             try:
-                records.append((header, residues(body)))
+                records.append((header, read_body(body)))
             except ValueError as error:
-                remedy = "Write it as X or N, and check that each '>' begins a line."
-                raise InputError(path, str(error), remedy, f"record {count}, {header[:40]!r}") from None
+                raise InputError(path, str(error), remedy, record_place(count, header)) from None
         yield records
+
+
+def record_place(count: int, header: str) -> str:
+    return f"record {count}, {header[:40]!r}"
+
+
+def _records(path: StrPath) -> Iterator[list[tuple[str, bytes]]]:
+    return parse_records(path, residues, "Write it as X or N, and check that each '>' begins a line.")
 
 
 def read_records(path: StrPath) -> list[tuple[str, str]]:

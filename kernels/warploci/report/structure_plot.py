@@ -1,0 +1,66 @@
+"""Drawing RNA structures, with each loop as a regular polygon and each helix as a ladder."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from numpy.typing import NDArray
+
+from warploci.formats.output import StrPath
+from warploci.formats.rna_records import Record, partners
+from warploci.report.figures import BLUE, GREEN, GREY, ORANGE, RED, picture, shortened
+
+_COLOURS = {"A": GREEN, "C": BLUE, "G": ORANGE, "U": RED}
+_INCHES, _ACROSS, _LEAST_LETTER_POINTS = 3.5, 3, 2.5
+
+
+def layout(structure: str) -> NDArray[np.complex128]:
+    """Each base's place. Neighbours and partners are 1 apart."""
+    # A made-up pair around all closes the exterior loop, with a gap between the ends.
+    partner = np.subtract(partners(f"({structure})"), 1)
+    turns = np.zeros(len(partner))
+    for first in np.flatnonzero(partner > np.arange(len(partner))):
+        corners, at = [first], first + 1
+        while at < partner[first]:
+            corners += [at, partner[at]] if partner[at] > at else [at]
+            at = corners[-1] + 1
+        corners.append(at)
+        turns[corners] += math.pi * (len(corners) - 2) / len(corners)
+    return np.cumsum(np.exp(1j * np.cumsum(math.pi - turns)))[:-2]  # type: ignore[no-any-return]
+
+
+def _draw(axes: Any, record: Record, structure: str) -> None:
+    places, partner = layout(structure), np.subtract(partners(structure), 1)
+    points = np.stack([places.real, places.imag], axis=1)
+    reach, middle = np.ptp(points, axis=0).max() / 2 + 2, (points.max(axis=0) + points.min(axis=0)) / 2
+    step = 72 * 0.9 * _INCHES / (2 * reach)  # in points, from a base to the next
+    firsts, width = np.flatnonzero(partner > np.arange(len(partner))), min(max(step / 8, 0.15), 1)
+    axes.add_collection(
+        LineCollection(points[np.stack([firsts, partner[firsts]], axis=1)], colors=BLUE, linewidths=width)
+    )  # type: ignore[arg-type]
+    axes.plot(*points.T, color=GREY, linewidth=width)
+    if step * 0.65 >= _LEAST_LETTER_POINTS:
+        axes.scatter(*points.T, s=(0.75 * step) ** 2, c="white", linewidths=0, zorder=3)
+        for base, point in zip(record.bases, points, strict=True):
+            colour = _COLOURS.get(base, GREY)
+            axes.text(
+                *point, base, color=colour, size=0.65 * step, weight="bold", ha="center", va="center_baseline"
+            )
+    axes.annotate("5\N{PRIME}", points[0], (0.5 * step, 0.5 * step), textcoords="offset points", size=7)
+    axes.set(xlim=middle[0] + reach * np.array([-1, 1]), ylim=middle[1] + reach * np.array([-1, 1]), aspect=1)
+
+
+def plot_structures(path: StrPath, records: Sequence[Record], folds: Sequence[tuple[str, float]]) -> None:
+    across = max(min(len(records), _ACROSS), 1)
+    down = max(math.ceil(len(records) / across), 1)
+    with picture(path, _INCHES * across, _INCHES * down, dpi=200) as figure:
+        for number, (record, (structure, energy)) in enumerate(zip(records, folds, strict=True)):
+            axes = figure.add_subplot(down, across, number + 1)
+            axes.set_title(
+                f"{shortened(record.header.split()[0])}\n{len(structure):,} bases, {energy:.2f} kcal/mol"
+            )
+            axes.set_axis_off()
+            if structure:
+                _draw(axes, record, structure)

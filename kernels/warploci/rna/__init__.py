@@ -1,0 +1,1 @@
+"""Folding RNA to its structure of least free energy."""
