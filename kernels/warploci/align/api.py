@@ -1,7 +1,8 @@
 """Searching a database from Python."""
 
 from warploci.align.hits import Hit, write_hits
-from warploci.align.search import Options, cpu_seconds, scan_database, set_up
+from warploci.align.queries import Options, set_up
+from warploci.align.search import cpu_seconds, scan_database
 from warploci.device.select import Device, use
 from warploci.formats.output import StrPath
 
@@ -33,7 +34,7 @@ def search_database(
     matrix, gap_open, gap_extend
         As for `local_scores`. By default BLOSUM62 or, for DNA queries, +2 and -3 on both strands.
     max_hits, max_evalue
-        Of each query's best `max_hits`, those within `max_evalue` are reported.
+        Each query gets at most `max_hits`, the best, and none above `max_evalue`.
     filter_low_complexity
         Leave out hits that rest on the query's stretches of low complexity.
     """

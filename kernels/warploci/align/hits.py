@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.align import pair
-from warploci.align.search import Found, Search, best_of
+from warploci.align.leaders import best_of
+from warploci.align.queries import Search
+from warploci.align.search import Found
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device
 from warploci.formats.alphabets import reverse_complement
@@ -97,9 +99,7 @@ def align_hits(
     """The hits within `max_evalue`. Their subjects go to `fasta` once each, in the database's order."""
     hits = best_of(np.concatenate([found.hits for found in shards]), search.options.max_hits)
     lengths = np.array([len(query.letters) for query in search.queries])[hits["query"]]
-    evalues = search.statistics.evalues(
-        hits["score"], lengths, hits["length"], *np.sum([found.size for found in shards], axis=0)
-    )
+    evalues = search.statistics.evalues(hits["score"], lengths, hits["length"], *shards[0].size)
     figures = np.stack([evalues, search.statistics.bits(hits["score"])], axis=1)
     wanted = np.flatnonzero(evalues <= search.options.max_evalue)
     wanted = wanted[np.argsort(hits["subject"][wanted] >> 32, kind="stable")]

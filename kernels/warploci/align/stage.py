@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from warploci.align.hits import write_hits
-from warploci.align.search import Found, Options, cpu_seconds, scan_database, set_up
+from warploci.align.queries import Options, set_up
+from warploci.align.search import Found, cpu_seconds, scan_database
 from warploci.device.select import Device, use
 from warploci.formats.output import StrPath, atomic_path
 

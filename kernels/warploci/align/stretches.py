@@ -12,7 +12,6 @@ from warploci.align.cells import UNFIT
 from warploci.align.many import LANES, Interleaved, interleave, score_many
 from warploci.align.pair import score_each
 from warploci.align.scoring import Scoring
-from warploci.device.cuda import Variant
 from warploci.device.select import Device
 
 Queries = Sequence[NDArray[np.uint8]]
@@ -60,9 +59,11 @@ class Stretches:
             row[groups.subjects] = score_many(query, groups, self._source.scoring, dtype)
         return scores
 
-    def _on_card(self, queries: Queries, variant: Variant) -> NDArray[np.int32]:
+    def _on_card(self, queries: Queries, features: int) -> NDArray[np.int32]:
         """What is redone goes in one launch, as a card is slow on little."""
-        scores = sweep.score_paired(queries, self._paired, self._source.scoring, variant, self._source.device)
+        scores = sweep.score_paired(
+            queries, self._paired, self._source.scoring, features, self._source.device
+        )
         if len(numbers := np.flatnonzero(scores.max(axis=1) == UNFIT)):
             left = np.flatnonzero(scores.max(axis=0) == UNFIT)
             scores[np.ix_(numbers, left)] = self._part(left)._on_card(

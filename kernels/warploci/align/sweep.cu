@@ -12,11 +12,11 @@ struct Extending { unsigned bits; };
 OPERATION(operator-, Opening, ADD_HALVES)
 #if __CUDA_ARCH__ >= 900 && FEATURES >= 900
 // The integer pipe fuses these into one instruction, while the float pipe adds.
-#define GAP_COSTS Opening{first_halves}, Extending{next_shorts}
+#define GAP_COSTS Opening{0x10001u * (0x8000 + FIRST_COST)}, Extending{0x10001u * (0x10000 - NEXT_COST)}
 OPERATION(operator-, Extending, "add.s16x2 %0, %1, %2;")
 OPERATION(vmax, Pair, "max.s16x2 %0, %1, %2;")
 #else
-#define GAP_COSTS Opening{first_halves}, Extending{next_halves}
+#define GAP_COSTS Opening{0x10001u * (0x8000 + FIRST_COST)}, Extending{0x10001u * (0x8000 + NEXT_COST)}
 OPERATION(operator-, Extending, ADD_HALVES)
 OPERATION(vmax, Pair, "max.f16x2 %0, %1, %2;")
 #endif
@@ -36,7 +36,7 @@ __device__ __forceinline__ int result(Pair x, int subject) {
 
 #else
 struct Pair { int one, other; };
-#define GAP_COSTS first_cost, next_cost
+#define GAP_COSTS FIRST_COST, NEXT_COST
 __device__ __forceinline__ Pair operator-(Pair x, int cost) { return {x.one - cost, x.other - cost}; }
 __device__ __forceinline__ Pair vmax(Pair x, Pair y) { return {max(x.one, y.one), max(x.other, y.other)}; }
 __device__ __forceinline__ Pair matched(Pair diagonal, short one, short other) {
@@ -69,10 +69,9 @@ extern "C" __global__ void lay_out(const unsigned char* codes, const long long* 
 }
 
 // A block takes the tape blockIdx.x, `width` strips in a pass, and each of its wavefronts takes one run of pairs.
-// The gap costs come negated and packed too, as constants need no register read, and those bound the speed.
+// The gap costs are compiled in, as register reads bound the speed.
 extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Pair) == 4 ? BLOCKS : 2) sweep(
-        const signed char* __restrict__ matrix, int blank, int first_cost, int next_cost,
-        unsigned first_halves, unsigned next_halves, unsigned next_shorts,
+        const signed char* __restrict__ matrix, int blank,
         const unsigned char* __restrict__ strips, const int* __restrict__ queries, const int* __restrict__ tapes, int width,
         const unsigned* __restrict__ steps, const long long* __restrict__ starts, const int* __restrict__ runs, int run_count,
         const int* __restrict__ places, unsigned char* edges, int* scores, long long stride) {
@@ -116,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Pair) == 4 ? BLOCKS
         if (fetched) coming = own_edges[0];
         unsigned next_word = !place && count ? own_steps[0] : 0x01010101u * blank;
 
-        #pragma unroll UNROLL
+        #pragma unroll 2
         for (int turn = 0; turn < turns; turn++) {
             const unsigned step = turn - place, word = next_word, codes = word & ~LAST_STEP;
             const unsigned size = CHUNKS * 32 * sizeof(Chunk), own = lane * sizeof(Chunk);

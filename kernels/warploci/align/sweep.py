@@ -1,6 +1,7 @@
 """Running sweep.cu: many queries against many subjects on a card."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,21 +13,29 @@ from warploci.device.cuda import CudaKernel, Variant, blocks_for
 from warploci.device.jit import kernel
 from warploci.device.select import Device, card_properties
 
-ROWS, _THREADS, _BLOCKS_A_PROCESSOR = 32, 128, 3
+ROWS, _THREADS, _BLOCKS_A_PROCESSOR = 24, 128, 4
 _MOST_RUNS = 1 << 17  # so that the blocks fit a grid
 _MOST_EDGE_BYTES = 2 << 30
 _LEAST_TAPE_USE = 0.96
 
 
-def _variant(features: int) -> Variant:
-    sizes = {"ROWS": ROWS, "THREADS": _THREADS, "BLOCKS": _BLOCKS_A_PROCESSOR, "UNROLL": 2}
-    return {"FEATURES": features, "CODES": CODES, "UNFIT": UNFIT, **sizes}
+# The newest architecture whose instructions a variant may use. Before Ampere, all three count in 32 bits.
+NARROW, HALVES_ONLY, WIDE = 900, 800, 0
 
 
-# By the newest architecture whose instructions it may use. Before Ampere, all three count in 32 bits.
-NARROW, HALVES_ONLY, WIDE = map(_variant, (900, 800, 0))
-LAY_OUT = CudaKernel(__file__, "sweep.cu", "lay_out", [local_cell], [NARROW])
-SWEEP = CudaKernel(__file__, "sweep.cu", "sweep", [local_cell], [NARROW, HALVES_ONLY, WIDE])
+def _variant(features: int, first_cost: int, next_cost: int) -> Variant:
+    sizes = {"ROWS": ROWS, "THREADS": _THREADS, "BLOCKS": _BLOCKS_A_PROCESSOR, "CODES": CODES, "UNFIT": UNFIT}
+    return {"FEATURES": features, "FIRST_COST": first_cost, "NEXT_COST": next_cost, **sizes}
+
+
+@cache
+def _sweep(*costs: int) -> CudaKernel:
+    variants = [_variant(features, *costs) for features in (NARROW, HALVES_ONLY, WIDE)]
+    return CudaKernel(__file__, "sweep.cu", "sweep", [local_cell], variants)
+
+
+USUAL_SWEEP = _sweep(12, 1)
+LAY_OUT = CudaKernel(__file__, "sweep.cu", "lay_out", [local_cell], USUAL_SWEEP.variants[:1])
 
 
 class Paired(NamedTuple):
@@ -37,6 +46,7 @@ class Paired(NamedTuple):
     starts: Any
     steps: Any
     places: Any  # of each pair's two subjects in the results
+    runs: dict[tuple[int, int], Any]  # of pairs, by the width and the number of tapes
 
 
 def pair_up(
@@ -47,7 +57,7 @@ def pair_up(
     firsts, lengths = firsts[order], lengths[order]
     starts = np.cumulative_sum(np.maximum((lengths[::2] + 1) // 2, 1), include_initial=True)
     steps = device.xp.empty(int(starts[-1]), np.uint32)
-    paired = Paired(count, starts, device.upload(starts), steps, device.upload(order, np.int32))
+    paired = Paired(count, starts, device.upload(starts), steps, device.upload(order, np.int32), {})
     spans, pairs = (device.upload(firsts), device.upload(lengths), paired.starts), len(starts) - 1
     LAY_OUT.launch(
         blocks_for(pairs, 8), 256, codes, *spans, pairs, len(scoring.letters), steps, **LAY_OUT.variants[0]
@@ -91,37 +101,37 @@ def _tapes(queries: Sequence[NDArray], width: int, least: int) -> tuple[NDArray,
 
 
 def score_paired(
-    queries: Sequence[NDArray[np.uint8]], paired: Paired, scoring: Scoring, variant: Variant, device: Device
+    queries: Sequence[NDArray[np.uint8]], paired: Paired, scoring: Scoring, features: int, device: Device
 ) -> NDArray[np.int32]:
-    """[query, subject]. A score that does not fit the variant is UNFIT."""
+    """[query, subject]. A score that does not fit the variant of these `features` is UNFIT."""
     assert device.card is not None
     xp, card, steps = device.xp, card_properties(device.card), len(paired.steps)
     strips = sum(blocks_for(len(query), ROWS) for query in queries)
     width = _best_width(strips)
     fronts = _THREADS // 32 * (32 // width)
     at_once = fronts * _BLOCKS_A_PROCESSOR * card["multiProcessorCount"]
-    edge_bytes = (32 if variant is WIDE or card["major"] < 8 else 16) * steps
+    edge_bytes = (32 if features == WIDE or card["major"] < 8 else 16) * steps
     # More tapes keep the card busy while the longest pair goes through one.
     wanted = 2 * max(paired.host_starts[1], 16 * width) * at_once // steps
     allowed = min(_MOST_EDGE_BYTES, card["totalGlobalMem"] // 32) // edge_bytes
     strip_codes, owners, tapes = _tapes(queries, width, blocks_for(strips, max(min(wanted, allowed), 1)))
     tape_count = len(tapes) - 1
-    runs = np.zeros(len(paired.host_starts), np.int32)
-    count = _cut_runs(
-        paired.host_starts, tape_count / (1.5 * at_once), max(16 * width, 2 * steps // _MOST_RUNS), runs
-    )
+    if (width, tape_count) not in paired.runs:
+        cuts = np.zeros(len(paired.host_starts), np.int32)
+        count = _cut_runs(
+            paired.host_starts, tape_count / (1.5 * at_once), max(16 * width, 2 * steps // _MOST_RUNS), cuts
+        )
+        paired.runs[width, tape_count] = device.upload(cuts[: count + 1])
+    runs = paired.runs[width, tape_count]
     edges = xp.empty(edge_bytes * tape_count if np.diff(tapes).max() > width else 1, np.uint8)
     scores, blank = xp.zeros((len(queries), paired.count), np.int32), len(scoring.letters)
     costs = scoring.gap_open + scoring.gap_extend, scoring.gap_extend
-    SWEEP.launch(
-        (tape_count, blocks_for(count, fronts)),
+    _sweep(*costs).launch(
+        (tape_count, blocks_for(len(runs) - 1, fronts)),
         _THREADS,
-        *(device.upload(scoring.matrix), blank, *costs),
-        *(0x10001 * bits for bits in (0x8000 + costs[0], 0x8000 + costs[1], 0x10000 - costs[1])),
-        *(*map(device.upload, (strip_codes, owners, tapes)), width),
-        *(paired.steps, paired.starts, device.upload(runs[: count + 1]), count),
-        *(paired.places, edges, scores, paired.count),
+        *(device.upload(scoring.matrix), blank, *map(device.upload, (strip_codes, owners, tapes)), width),
+        *(paired.steps, paired.starts, runs, len(runs) - 1, paired.places, edges, scores, paired.count),
         shared_bytes=(blank + 1) * ROWS * 32 * 2,
-        **variant,
+        **_variant(features, *costs),
     )
     return scores.get(out=device.host_buffer(scores.shape, np.int32))

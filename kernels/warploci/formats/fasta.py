@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 PREPARED_SUFFIX = ".arrow"
 BATCH_LETTERS = 1 << 22
+_BATCHES_A_MAPPING = 64
 _NO_RESIDUES = (string.whitespace + string.digits + "-.").encode()
 _RESIDUES = (string.ascii_letters + "*").encode()
 _SCHEMA = pa.schema(
@@ -44,10 +45,10 @@ class Sequences(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Records that take about `size` bytes, and that any thread may read."""
+    """Records that any thread may read."""
 
     number: int
-    size: int
+    size: tuple[int, int]  # the letters and the sequences
     records: Callable[[], pa.RecordBatch]
 
     def read(self) -> Sequences:
@@ -130,34 +131,41 @@ def _parse(path: StrPath) -> Iterator[pa.RecordBatch]:
         logger.warning("%s: %d records are empty, and are left out: %s", path, len(empty), some(empty))
 
 
+def _size(records: pa.RecordBatch) -> tuple[int, int]:
+    return records["letters"].total_values_length, len(records)
+
+
 def _prepared(path: StrPath) -> Iterator[Batch]:
     own = threading.local()  # a reader may not be shared
 
-    def reader() -> pa.ipc.RecordBatchFileReader:
-        if not hasattr(own, "reader"):
-            own.reader = pa.ipc.open_file(pa.OSFile(str(path)))
-        return own.reader
-
     def records(number: int) -> pa.RecordBatch:
         with read_errors(path):
-            return reader().get_batch(number)
+            if not hasattr(own, "reader"):
+                own.reader = pa.ipc.open_file(pa.OSFile(str(path)))
+            return own.reader.get_batch(number)
+
+    def mapped() -> pa.ipc.RecordBatchFileReader:
+        """It gives a batch's size without reading the letters."""
+        return pa.ipc.open_file(pa.memory_map(str(path)))
 
     with read_errors(path):
         try:
-            version, count = int((reader().schema.metadata or {})[b"warploci"]), reader().num_record_batches
+            reader = mapped()
+            if int((reader.schema.metadata or {})[b"warploci"]) > FORMAT_VERSION:
+                raise InputError(path, "was made by a newer warploci", "Upgrade, or prepare it again.")
+            for number in range(reader.num_record_batches):
+                yield Batch(number, _size(reader.get_batch(number)), partial(records, number))
+                if number % _BATCHES_A_MAPPING == 0:  # the pages that were touched count as our memory
+                    reader = mapped()
         except (pa.ArrowInvalid, KeyError):
             raise InputError(path, "is no prepared database, or is cut short", "Prepare it again.") from None
-    if version > FORMAT_VERSION:
-        raise InputError(path, "was made by a newer warploci", "Upgrade, or prepare it again.")
-    size = Path(path).stat().st_size
-    return (Batch(n, size // count, partial(records, n)) for n in range(count))
 
 
 def stream_batches(path: StrPath) -> Iterator[Batch]:
     """A file and its prepared form have the same."""
     if Path(path).suffix == PREPARED_SUFFIX:
         return _prepared(path)
-    return (Batch(n, batch.nbytes, partial(batch.slice, 0)) for n, batch in enumerate(_parse(path)))
+    return (Batch(n, _size(batch), partial(batch.slice, 0)) for n, batch in enumerate(_parse(path)))
 
 
 def prepare_database(fasta: StrPath, prepared: StrPath) -> None:
