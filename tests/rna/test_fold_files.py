@@ -9,7 +9,6 @@ import pytest
 import RNA
 
 from warploci import InputError, fold_files, fold_rna
-from warploci.formats.rna_records import partners
 from warploci.report.structure_plot import layout
 
 TRNA = "GCGGAUUUAGCUCAGUUGGGAGAGCGCCAGACUGAAGAUCUGGAGGUCCUGUGUUCGAUCCACAGAAUUCGCACCA"
@@ -75,11 +74,13 @@ def test_constraints_in_a_file(tmp_path):
         fold_files(tmp_path / "out.fold", constraints=True, max_span=30)
 
 
-def test_neighbours_and_partners_are_drawn_equally_far_apart():
-    structure = RNA.fold(TRNA * 3)[0]
-    places, partner = layout(structure), np.array(partners(structure))
-    np.testing.assert_allclose(abs(np.diff(places)), 1)
-    np.testing.assert_allclose(abs(places - places[partner - 1])[partner > 0], 1)
+@pytest.mark.parametrize(
+    "structure", [".", "." * 30, "(...)", "((((...))..((...))))..", "((...))" * 5000], ids=len
+)
+def test_neighbours_are_drawn_side_by_side(structure):
+    points = layout(structure)
+    assert points.shape == (len(structure), 2) and np.isfinite(points).all()
+    assert (abs(np.log(np.hypot(*np.diff(points, axis=0).T))) < 1).all()
 
 
 @pytest.mark.workflow

@@ -1,10 +1,11 @@
-"""Drawing RNA structures, with each loop as a regular polygon and each helix as a ladder."""
+"""Drawing RNA structures."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import RNA
 from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
@@ -14,26 +15,22 @@ from warploci.report.figures import BLUE, GREEN, GREY, ORANGE, RED, picture, sho
 
 _COLOURS = {"A": GREEN, "C": BLUE, "G": ORANGE, "U": RED}
 _INCHES, _ACROSS, _LEAST_LETTER_POINTS = 3.5, 3, 2.5
+_MOST_BRANCHED, _NAVIEW_STEP = 10_000, 15  # a longer sequence is drawn on a circle
 
 
-def layout(structure: str) -> NDArray[np.complex128]:
-    """Each base's place. Neighbours and partners are 1 apart."""
-    # A made-up pair around all closes the exterior loop, with a gap between the ends.
-    partner = np.subtract(partners(f"({structure})"), 1)
-    turns = np.zeros(len(partner))
-    for first in np.flatnonzero(partner > np.arange(len(partner))):
-        corners, at = [first], first + 1
-        while at < partner[first]:
-            corners += [at, partner[at]] if partner[at] > at else [at]
-            at = corners[-1] + 1
-        corners.append(at)
-        turns[corners] += math.pi * (len(corners) - 2) / len(corners)
-    return np.cumsum(np.exp(1j * np.cumsum(math.pi - turns)))[:-2]  # type: ignore[no-any-return]
+def layout(structure: str) -> NDArray[np.float64]:
+    """Each base's x and y, about 1 from the next. NAVIEW needs a pair, and counts bases in 16 bits."""
+    if "(" in structure and len(structure) <= _MOST_BRANCHED:
+        return (
+            np.array([(each.X, each.Y) for each in RNA.naview_xy_coordinates(structure)][:-1]) / _NAVIEW_STEP
+        )
+    radius = (len(structure) + 2) / (2 * math.pi)
+    angles = np.arange(len(structure)) / radius
+    return radius * np.stack([np.sin(angles), np.cos(angles)], axis=1)
 
 
 def _draw(axes: Any, record: Record, structure: str) -> None:
-    places, partner = layout(structure), np.subtract(partners(structure), 1)
-    points = np.stack([places.real, places.imag], axis=1)
+    points, partner = layout(structure), np.subtract(partners(structure), 1)
     reach, middle = np.ptp(points, axis=0).max() / 2 + 2, (points.max(axis=0) + points.min(axis=0)) / 2
     step = 72 * 0.9 * _INCHES / (2 * reach)  # in points, from a base to the next
     firsts, width = np.flatnonzero(partner > np.arange(len(partner))), min(max(step / 8, 0.15), 1)
@@ -48,7 +45,15 @@ def _draw(axes: Any, record: Record, structure: str) -> None:
             axes.text(
                 *point, base, color=colour, size=0.65 * step, weight="bold", ha="center", va="center_baseline"
             )
-    axes.annotate("5\N{PRIME}", points[0], (0.5 * step, 0.5 * step), textcoords="offset points", size=7)
+    axes.annotate(
+        "5\N{PRIME}",
+        points[0],
+        (0, -0.6 * step - 2),
+        textcoords="offset points",
+        size=7,
+        ha="center",
+        va="top",
+    )
     axes.set(xlim=middle[0] + reach * np.array([-1, 1]), ylim=middle[1] + reach * np.array([-1, 1]), aspect=1)
 
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from warploci.device.cuda import CudaKernel
 from warploci.device.select import Device, card_properties
 from warploci.rna import cells, places
-from warploci.rna.places import Coded, Model
+from warploci.rna.places import MARGIN, Coded, Model
 
 WIDTHS, _HALO, _HANDED = (128, 96), 32, 5  # the narrower is for cards with 64 kB of shared memory
 BYTES_A_CELL = 23  # two matrices, the candidates, and what strips hand on
@@ -45,7 +45,7 @@ def fill_on_card(model: Model, coded: Coded, device: Device) -> NDArray[np.int32
     assert device.card is not None
     width = WIDTHS[card_properties(device.card)["sharedMemPerBlockOptin"] <= 1 << 16]
     xp, (strips, rows), size = device.xp, _strips(coded, width), int(coded.cells[-1])
-    matrices, place_count = xp.empty((2, size), np.int32), coded.places.shape[1]
+    matrices, place_count = xp.empty((2, size + MARGIN), np.int32), coded.places.shape[1]
     scratch = (xp.empty(each, np.int32) for each in (rows * _HANDED * _HALO + 1, place_count, 2 * size))
     FILL.launch(
         len(strips),

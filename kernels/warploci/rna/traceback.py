@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.device.jit import kernel, subroutine
+from warploci.device.jit import cell, kernel, subroutine
+from warploci.device.lanes import vmin, where
+from warploci.device.simd import lanes_of
+from warploci.device.vectors import load, load_as, store
 from warploci.rna.cells import (
     BULGE,
     END_SIZE,
@@ -27,6 +30,8 @@ from warploci.rna.places import BASE, ROOM, Coded, Model
 
 IMPOSSIBLE = 1 << 40  # the energy of a sequence whose constraints no structure meets
 _DOT, _OPENING, _CLOSING = b".()"
+_LANES = lanes_of(np.int64)
+_RAMP = np.arange(_LANES)
 
 
 class _Filled(NamedTuple):
@@ -42,19 +47,19 @@ class _Filled(NamedTuple):
     branches: NDArray[np.int32]
 
 
-@subroutine
+@cell
 def _cell(filled: Any, i: int, j: int) -> int:
     return row_start(filled.length - i, filled.span) + j - i + 1  # type: ignore[no-any-return]
 
 
-@subroutine
+@cell
 def _around(filled: Any, i: int, j: int) -> tuple[Any, Any]:
     b, i, j = filled.bases, filled.first + i, filled.first + j
     left = b[i - 1], b[i], b[i + 1], b[i + 2], b[i + 3], b[i + 4], b[i + 5], b[i + 6], b[i + 7]
     return left, (b[j + 1], b[j], b[j - 1], b[j - 2], b[j - 3], b[j - 4])
 
 
-@subroutine
+@cell
 def _paired(filled: Any, i: int, j: int) -> int:
     """The pair with all inside it."""
     outside = filled.exterior[_cell(filled, i, j)]
@@ -146,8 +151,11 @@ def _best_prefixes(filled: Any, best: Any) -> None:
     for i in range(filled.length):
         before, row, after = best[i], filled.exterior[_cell(filled, i, i) :], best[i + 1 :]
         if before < IMPOSSIBLE:
-            for step in range(min(filled.length - i, filled.span)):
-                after[step] = min(after[step], IMPOSSIBLE if row[step] == NONE else before + row[step])
+            count = min(filled.length - i, filled.span)
+            for step in range(0, count, _LANES):
+                own, known = load_as(row, step, np.int64), load(after, step)
+                is_real = (own < NONE) & (load(_RAMP, 0) < count - step)
+                store(after, step, where(is_real, vmin(known, own + before), known))
             if filled.rooms[i + 1]:
                 after[0] = min(after[0], before)
 
@@ -157,10 +165,10 @@ def _trace(
     model: Any, coded: Any, matrices: Any, best: Any, pending: Any, starts: Any, all_marks: Any, energies: Any
 ) -> None:
     for number, first in enumerate(coded.firsts):
-        n, cell, marks = coded.lengths[number], coded.cells[number], all_marks[starts[number] :]
+        n, start, marks = coded.lengths[number], coded.cells[number], all_marks[starts[number] :]
         rooms, span = coded.places[ROOM, first:], coded.spans[number]
         filled = _Filled(
-            model, coded.places[BASE], first, rooms, n, span, matrices[0, cell:], matrices[1, cell:]
+            model, coded.places[BASE], first, rooms, n, span, matrices[0, start:], matrices[1, start:]
         )
         _best_prefixes(filled, best)
         energies[number] = best[n]
@@ -185,7 +193,7 @@ def trace_back(
         model,
         coded,
         matrices,
-        np.empty(longest + 1, np.int64),
+        np.empty(longest + 1 + _LANES, np.int64),
         np.empty((longest, 2), np.intp),
         starts,
         marks,
