@@ -45,14 +45,10 @@ def _draw(axes: Any, record: Record, structure: str) -> None:
             axes.text(
                 *point, base, color=colour, size=0.65 * step, weight="bold", ha="center", va="center_baseline"
             )
+    away = points[0] - points[1] if len(points) > 1 else np.array([-1, 0])
+    shift = away / np.hypot(*away) * (0.5 * step + 5)
     axes.annotate(
-        "5\N{PRIME}",
-        points[0],
-        (0, -0.6 * step - 2),
-        textcoords="offset points",
-        size=7,
-        ha="center",
-        va="top",
+        "5\N{PRIME}", points[0], tuple(shift), textcoords="offset points", size=7, ha="center", va="center"
     )
     axes.set(xlim=middle[0] + reach * np.array([-1, 1]), ylim=middle[1] + reach * np.array([-1, 1]), aspect=1)
 
