@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from warploci.align.multiple import LONGEST_SEQUENCE, align_sequences
+from warploci.align.multiple import LONGEST_SEQUENCE, aligned_rows
 from warploci.device.select import Device
 from warploci.errors import InputError, some
 from warploci.formats.aligned_output import SUFFIXES, write_alignment
@@ -55,7 +55,7 @@ def align_files(
         raise InputError(
             sequences[0], f"repeats the names {some(repeated)}", "Rename them, or write FASTA only."
         )
-    rows = align_sequences(letters, device=device, threads=threads)
+    rows = aligned_rows(letters, device, threads)
     for path in outputs:
         if Path(path).suffix == ".png":
             from warploci.report.alignment_plot import plot_alignment  # slow to import

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from warploci.align.insertions import place_insertions
 from warploci.align.profiles import Model, model_of
-from warploci.align.rows import distinct_sequences, spell_rows
+from warploci.align.rows import Rows, distinct_sequences
 from warploci.align.scores import Subjects, residues_of
 from warploci.align.scoring import DNA_MATRIX, PADDING, Scoring, load_scoring
 from warploci.align.seeds import place_by_seeds
@@ -114,6 +114,19 @@ def _letters_of(sequences: Iterable[str]) -> list[bytes]:
     return residues_of(given, "sequence")
 
 
+def aligned_rows(sequences: Iterable[str], device: str | Device, threads: int | None) -> Rows:
+    given = _letters_of(sequences)
+    letters, starts, firsts = distinct_sequences(list(map(bytes.upper, given)))
+    if (longest := (lengths := np.diff(starts)).max(initial=0)) > LONGEST_SEQUENCE:
+        raise ValueError(f"a sequence has {longest:,} residues, and may have {LONGEST_SEQUENCE:,}")
+    if not longest:
+        return Rows(given, firsts, np.zeros(0, np.int32), 0)
+    scoring, model = _model(bool(looks_like_dna(letters)))
+    with use(device, threads, _cpu_seconds(lengths)) as chosen:
+        columns = _place(model, Subjects(scoring.encode(letters), starts, scoring), chosen)
+    return Rows(given, firsts, columns, int(columns.max()) + 1)
+
+
 def align_sequences(
     sequences: Iterable[str], *, device: str | Device = "auto", threads: int | None = None
 ) -> list[str]:
@@ -121,13 +134,4 @@ def align_sequences(
 
     The rows do not depend on that order, and equal sequences get equal rows.
     """
-    given = _letters_of(sequences)
-    letters, starts, firsts = distinct_sequences(list(map(bytes.upper, given)))
-    if not len(lengths := np.diff(starts)):
-        return [""] * len(given)
-    if lengths[-1] > LONGEST_SEQUENCE:
-        raise ValueError(f"a sequence has {lengths[-1]:,} residues, and may have {LONGEST_SEQUENCE:,}")
-    scoring, model = _model(bool(looks_like_dna(letters)))
-    with use(device, threads, _cpu_seconds(lengths)) as chosen:
-        columns = _place(model, Subjects(scoring.encode(letters), starts, scoring), chosen)
-    return list(spell_rows(given, firsts, columns))
+    return list(aligned_rows(sequences, device, threads))

@@ -32,11 +32,28 @@ def _spell(letters: Any, lengths: Any, firsts: Any, columns: Any, rows: Any) -> 
         used += lengths[number]
 
 
-def spell_rows(given: list[bytes], firsts: NDArray[np.int64], columns: NDArray[np.int32]) -> Iterator[str]:
-    width = int(columns.max()) + 1
-    table = np.empty((min(1 + _LETTERS_AT_A_TIME // width, len(given)), width), np.uint8)
-    for first in range(0, len(given), len(table)):
-        some, table[:] = given[first : first + len(table)], _GAP
-        letters, lengths = np.frombuffer(b"".join(some), np.uint8), np.array(list(map(len, some)))
-        _spell(letters, lengths, firsts[first:], columns, table[: len(some)])
-        yield from (str(row, "ascii") for row in table[: len(some)])
+class Rows(Sequence[str]):
+    """Spelled when they are asked for, as a large alignment is nearly all gaps."""
+
+    def __init__(
+        self, given: list[bytes], firsts: NDArray[np.int64], columns: NDArray[np.int32], width: int
+    ) -> None:
+        self._given, self._firsts, self._columns, self._width = given, firsts, columns, width
+
+    def __len__(self) -> int:
+        return len(self._given)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Rows(self._given[index], self._firsts[index].copy(), self._columns, self._width)
+        number = range(len(self))[index]
+        return next(iter(self[number : number + 1]))
+
+    def __iter__(self) -> Iterator[str]:
+        step = 1 + _LETTERS_AT_A_TIME // (self._width + 1)
+        table = np.empty((min(step, len(self)), self._width), np.uint8)
+        for first in range(0, len(self), step):
+            some, table[:] = self._given[first : first + step], _GAP
+            letters, lengths = np.frombuffer(b"".join(some), np.uint8), np.array(list(map(len, some)))
+            _spell(letters, lengths, self._firsts[first:], self._columns, table[: len(some)])
+            yield from (str(row, "ascii") for row in table[: len(some)])

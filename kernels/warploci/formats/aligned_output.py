@@ -15,6 +15,7 @@ def _lines(suffix: str, headers: Sequence[str], rows: Sequence[str]) -> Iterator
         return
     names, width = [header.split()[0] for header in headers], len(rows[0])
     room, step = max(map(len, names)) + 3, _BLOCK if suffix == SUFFIXES["clustal"] else width
+    rows = list(rows) if step < width else rows  # they may be spelled anew for each pass
     yield {
         ".aln": "CLUSTAL multiple sequence alignment\n\n\n",
         ".phy": f"{len(rows)} {width}\n",

@@ -11,16 +11,17 @@ from warploci.report.figures import BLUE, GREEN, GREY, ORANGE, RED, SKY, picture
 
 _PROTEIN = {"AVILMFWC": SKY, "KRH": RED, "DE": "#CC79A7", "STNQY": GREEN, "G": ORANGE, "P": "#F0E442"}
 _DNA = {"A": GREEN, "C": SKY, "G": ORANGE, "TU": RED}
-_MOST_ROWS, _MOST_NAMED, _MOST_LETTERED = 500, 60, 110
+_MOST_ROWS, _MOST_NAMED, _MOST_LETTERED, _MOST_COLUMNS = 500, 60, 110, 3000
 _LEAST_FILLED = 0.05
 
 
 def plot_alignment(path: StrPath, names: Sequence[str], rows: Sequence[str], is_dna: bool) -> None:
-    """A large one shows evenly spaced rows, and leaves out the columns that few of those fill."""
+    """A large one shows evenly spaced rows, and evenly spaced columns of those that enough of them fill."""
     shown = slice(None, None, -(-len(rows) // _MOST_ROWS))
     letters = np.array([np.frombuffer(row.upper().encode(), np.uint8) for row in rows[shown]])
     filled = (letters != ord("-")).mean(axis=0)
     columns = np.flatnonzero(filled >= min(_LEAST_FILLED, filled.max()))
+    columns = columns[:: -(-len(columns) // _MOST_COLUMNS)]
     letters, groups, colours = (
         letters[:, columns],
         _DNA if is_dna else _PROTEIN,
