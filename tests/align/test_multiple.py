@@ -30,6 +30,7 @@ from warploci.align.scoring import PADDING, load_scoring
 from warploci.align.statistics import match_odds
 from warploci.device.select import Device, use
 from warploci.device.simd import supported
+from warploci.formats.alphabets import reverse_complement
 from warploci.simulate.families import Member, simulate_family
 
 AMINO_ACIDS = "ARNDCQEGHILKMFPSTWYV"
@@ -194,6 +195,14 @@ def test_genomes_may_be_partial_or_have_large_indels_and_unknown_runs():
     spliced(5, 2000, 2300, Member("N" * 300, members[5].origins[2000:2300]))
     rows = aligned(members)
     assert min(simulated_sp_and_tc(rows, members)) > 0.98
+
+
+def test_a_genome_on_the_other_strand_is_warned_of(caplog):
+    one, other, _ = (each.letters for each in simulate_family(3, 6000, 0.03, True, seed=1))
+    align_sequences([one, other])
+    assert not caplog.text
+    align_sequences([one, reverse_complement(other.encode()).decode()])
+    assert "Check their strand" in caplog.text
 
 
 def test_flanks_that_few_have_are_aligned_too():

@@ -1,5 +1,6 @@
 """Multiple alignment: choosing the model and the method."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -19,6 +20,8 @@ from warploci.align.windows import WINDOW, cut_into_windows
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
 from warploci.formats.alphabets import looks_like_dna
+
+logger = logging.getLogger(__name__)
 
 LONGEST_SEQUENCE = 1_000_000
 _MOST_CELLS, _LONGEST_WHOLE = 25_000_000, 65_535  # of a pair that is not cut into windows
@@ -88,6 +91,8 @@ def _place(model: Model, sequences: Subjects, device: Device, parts: int = 1) ->
     count = eligible and _seed_count(eligible, parts * np.mean(lengths[:eligible] ** 2.0))
     if not eligible or (count < eligible and np.median(lengths) > 2 * WINDOW):
         cuts, anchored = cut_into_windows(model, sequences, Device(device.threads))
+        if not eligible and not anchored and parts == 1:
+            logger.warning("Some sequences share nothing with the longest. Check their strand and origin.")
         if not eligible or anchored >= _LEAST_ANCHORED:
             return _by_windows(model, sequences, cuts, device)
     columns = place_by_seeds(model, sequences, count, eligible, device)
