@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 LONGEST_SEQUENCE = 1_000_000
 _MOST_CELLS, _LONGEST_WHOLE = 25_000_000, 65_535  # of a pair that is not cut into windows
 _LEAST_ANCHORED = 0.2  # of each sequence, for windows that only save time
+_BY_CHANCE = 0.03  # the share that an unrelated sequence may have anchored
 _FEWEST_SEEDS, _MOST_SEEDS, _SEED_CELLS = 16, 128, 2e10
 _SECONDS_A_CELL, _SECONDS_A_SEED = 5e-10, 2e-11
 _FEWEST_FOR_CARD = 2000  # sequences, for a window to be worth a card's while
@@ -91,8 +92,8 @@ def _place(model: Model, sequences: Subjects, device: Device, parts: int = 1) ->
     count = eligible and _seed_count(eligible, parts * np.mean(lengths[:eligible] ** 2.0))
     if not eligible or (count < eligible and np.median(lengths) > 2 * WINDOW):
         cuts, anchored = cut_into_windows(model, sequences, Device(device.threads))
-        if not eligible and not anchored and parts == 1:
-            logger.warning("Some sequences share nothing with the longest. Check their strand and origin.")
+        if not eligible and anchored < _BY_CHANCE and parts == 1:
+            logger.warning("Some sequences are hardly like the longest. Check their strand and origin.")
         if not eligible or anchored >= _LEAST_ANCHORED:
             return _by_windows(model, sequences, cuts, device)
     columns = place_by_seeds(model, sequences, count, eligible, device)
