@@ -1,13 +1,15 @@
 """Keeping each query's best hits, so that they come out the same whatever the order of the comparisons."""
 
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warploci.align.queries import Query, Search
+from warploci.align.queries import Search
 from warploci.align.scores import Comparison, Subjects
+from warploci.align.stretches import Queries
 from warploci.device.select import Device
 
 # `subject` is the number of its batch, times 2^32, plus its place there. It aligns within `start` to `stop`.
@@ -22,7 +24,6 @@ HIT = np.dtype(
 # A hit stands if it keeps this share of its score, or these bits, without the query's low complexity; or if
 # the query read backward, which has the same composition and repeats, gets under this share of it.
 _KEPT_SHARE, _KEPT_BITS, _BACKWARD_SHARE = 0.75, 45, 0.6
-_FEWEST_CELLS_FOR_A_CARD = 3e8
 _LENGTH_CLASSES = np.array([1, *2 ** np.arange(4, 13)])
 _EVALUE_MARGIN = 4  # of the screen, as an E-value does not quite grow with the subject's length
 
@@ -54,85 +55,89 @@ def best_of(hits: NDArray[np.void], most: int) -> NDArray[np.void]:
     return hits[np.arange(len(hits)) - np.searchsorted(hits["query"], hits["query"]) < most]
 
 
-def _stand(
-    search: Search, query: Query, subjects: Subjects, chosen: NDArray, scores: NDArray, worker: Device
-) -> NDArray[np.bool_]:
-    """Which of these subjects' scores do not rest on the query's low complexity."""
+def _loses_much(search: Search, scores: NDArray, left: NDArray) -> NDArray[np.bool_]:
+    return (left < _KEPT_SHARE * scores) & (search.statistics.bits(left) < _KEPT_BITS)
 
-    def rescored(strands: list[NDArray[np.uint8]], which: NDArray) -> NDArray:
-        is_large = subjects.lengths[chosen[which]].sum() * len(query.letters) > _FEWEST_CELLS_FOR_A_CARD
-        return (subjects.on(worker) if is_large else subjects).all_scores(strands, chosen[which]).max(axis=0)  # type: ignore[no-any-return]
 
-    def losing(which: NDArray, left: NDArray) -> NDArray:
-        return which[(left < _KEPT_SHARE * scores[which]) & (search.statistics.bits(left) < _KEPT_BITS)]
-
-    stands, doubted = np.ones(len(chosen), bool), losing(np.arange(len(chosen)), scores - query.most_lost)
-    if len(doubted):
-        doubted = losing(doubted, rescored(query.masked, doubted))
-    if len(doubted):
-        backward = rescored([codes[::-1].copy() for codes in query.strands], doubted)
-        stands[doubted] = backward < _BACKWARD_SHARE * scores[doubted]
-    return stands
+def _rescored(
+    subjects: Subjects, hits: NDArray, strands_of: Callable[[int], Queries], worker: Device
+) -> NDArray:
+    """The hits' scores with other strands for their queries."""
+    numbers, counts = np.unique(hits["query"], return_counts=True)
+    # A card is slow on little, so queries with about as many hits are scored against all of those together.
+    groups = np.log2(counts) // 4 if worker.is_gpu else numbers
+    scores = np.zeros(len(hits), np.int32)
+    for group in (numbers[groups == each] for each in np.unique(groups)):
+        own = np.isin(hits["query"], group)
+        chosen, columns = np.unique(hits["subject"][own], return_inverse=True)
+        found = subjects.on(worker).all_scores([codes for n in group for codes in strands_of(n)], chosen)
+        by_query = found.reshape(len(group), -1, len(chosen)).max(axis=1)
+        scores[own] = by_query[group.searchsorted(hits["query"][own]), columns]
+    return scores
 
 
 class Leaders:
     def __init__(self, search: Search) -> None:
         self._search, self._most, self._merging = search, search.options.max_hits, threading.Lock()
+        self._lengths, self._most_lost = np.array(
+            [(len(each.letters), each.most_lost) for each in search.queries]
+        ).T
         self.hits = [np.zeros(0, HIT)] * len(search.queries)
         self._last_scores = np.zeros(len(search.queries), np.int32)  # of the queries with enough hits
 
+    def _add(self, hits: NDArray[np.void], origins: Origins) -> None:
+        """Hits in order of query, with places in a block for subjects."""
+        hits["subject"] = origins.subjects[hits["subject"]]
+        numbers, firsts = np.unique(hits["query"], return_index=True)
+        for number, own in zip(numbers, np.split(hits, firsts)[1:], strict=True):
+            with self._merging:
+                self.hits[number] = best = best_of(
+                    np.concatenate([self.hits[number], own], dtype=HIT), self._most
+                )
+                self._last_scores[number] = best["score"][self._most - 1 :].sum()
+
+    def _standing(self, hits: NDArray[np.void], subjects: Subjects, worker: Device) -> NDArray[np.void]:
+        """Those that do not rest on their query's low complexity."""
+        queries = self._search.queries
+        left = _rescored(subjects, hits, lambda n: queries[n].masked, worker)
+        falls = _loses_much(self._search, hits["score"], left)
+        backward = _rescored(
+            subjects, hits[falls], lambda n: [codes[::-1].copy() for codes in queries[n].strands], worker
+        )
+        falls[falls] = backward >= _BACKWARD_SHARE * hits["score"][falls]
+        return hits[~falls]
+
     def _contenders(
-        self, number: int, work: Comparison[Origins], chosen: NDArray, scores: NDArray, worker: Device
-    ) -> NDArray[np.intp]:
-        """Those of the subjects that may be among the query's best."""
-        search, query, places = self._search, self._search.queries[number], np.arange(len(scores))
-        kept, wanted = places[:0], self._most
-        while len(places) and len(kept) < self._most:
-            # Ties come along, as the database's order decides them.
-            is_next = scores[places] >= np.partition(scores[places], -min(wanted, len(places)))[-wanted:][0]
-            best, places, wanted = places[is_next], places[~is_next], 2 * wanted
-            # What is too weak for the database so far is too weak for the whole.
-            lengths, sizes = work.subjects.lengths[chosen[best]], work.label.sizes[:, chosen[best]]
-            best = best[
-                search.statistics.evalues(scores[best], len(query.letters), lengths, *sizes)
-                <= search.options.max_evalue
-            ]
-            if query.masked:
-                best = best[_stand(search, query, work.subjects, chosen[best], scores[best], worker)]
-            kept = np.append(kept, best)
-        return kept
-
-    def _add(self, number: int, hits: NDArray[np.void]) -> None:
-        with self._merging:
-            self.hits[number] = best = best_of(
-                np.concatenate([self.hits[number], hits], dtype=HIT), self._most
-            )
-            self._last_scores[number] = best["score"][self._most - 1 :].sum()
-
-    def compare(self, work: Comparison[Origins], items: slice, worker: Device) -> None:
-        chosen, numbers = work.subjects.longest_first[items], np.array(work.queries)
+        self, work: Comparison[Origins], chosen: NDArray[np.intp], worker: Device
+    ) -> NDArray[np.void]:
+        numbers, lengths = np.array(work.queries), work.subjects.lengths[chosen]
         strands = [codes for number in work.queries for codes in self._search.queries[number].strands]
         pieces, sides = work.subjects.on(worker).pieces(strands, chosen), len(strands) // len(numbers)
-        of_pieces, lengths = pieces.stretches.scores(strands), work.subjects.lengths[chosen]
-        of_strands = pieces.best(of_pieces)
+        of_strands = pieces.best(of_pieces := pieces.stretches.scores(strands))
         scores = np.maximum(of_strands[::2], of_strands[1::2]) if sides == 2 else of_strands
         least = np.maximum(work.label.least_scores[numbers], self._last_scores[numbers, None])
         classes = np.maximum(_LENGTH_CLASSES.searchsorted(lengths, "right") - 1, 0)
         rows, columns = np.divmod(np.flatnonzero(scores >= least.take(classes, axis=1)), len(chosen))
-        for row, first, count in zip(*np.unique(rows, return_index=True, return_counts=True), strict=True):
-            places = columns[first : first + count]
-            kept = places[self._contenders(numbers[row], work, chosen[places], scores[row, places], worker)]
-            hits = np.zeros(len(kept), HIT)
-            hits["query"], hits["score"], hits["subject"] = (
-                numbers[row],
-                scores[row, kept],
-                work.label.subjects[chosen[kept]],
-            )
-            hits["is_reverse"] = hits["score"] > of_strands[sides * row, kept]
-            hits["length"] = hits["stop"] = lengths[kept]
-            for n in np.flatnonzero(pieces.bounds[kept + 1] - pieces.bounds[kept] > 1):
-                hits["start"][n], hits["stop"][n] = pieces.best_span(
-                    of_pieces[sides * row + hits["is_reverse"][n]], kept[n]
-                )
-            if len(hits):
-                self._add(numbers[row], hits)
+        # What is too weak for the database so far is too weak for the whole.
+        evalues = self._search.statistics.evalues(
+            scores[rows, columns],
+            self._lengths[numbers[rows]],
+            lengths[columns],
+            *work.label.sizes[:, chosen[columns]],
+        )
+        rows, columns = (each[evalues <= self._search.options.max_evalue] for each in (rows, columns))
+        hits = np.zeros(len(rows), HIT)
+        hits["query"], hits["score"], hits["subject"] = numbers[rows], scores[rows, columns], chosen[columns]
+        hits["length"] = hits["stop"] = lengths[columns]
+        hits["is_reverse"] = hits["score"] > of_strands[sides * rows, columns]
+        for n in np.flatnonzero(np.isin(columns, pieces.owners)):
+            own = of_pieces[sides * rows[n] + hits["is_reverse"][n]]
+            hits["start"][n], hits["stop"][n] = pieces.best_span(own, columns[n])
+        return hits
+
+    def compare(self, work: Comparison[Origins], items: slice, worker: Device) -> None:
+        hits = self._contenders(work, work.subjects.longest_first[items], worker)
+        is_doubted = _loses_much(self._search, hits["score"], hits["score"] - self._most_lost[hits["query"]])
+        self._add(hits[~is_doubted], work.label)
+        doubted = hits[is_doubted & (hits["score"] >= self._last_scores[hits["query"]])]
+        self._add(self._standing(doubted, work.subjects, worker), work.label)

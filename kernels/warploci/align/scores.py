@@ -17,28 +17,32 @@ from warploci.device.sharing import Job, Rates, share_work
 from warploci.formats.fasta import BATCH_LETTERS, residues
 from warploci.formats.output import StrPath
 
-CELLS_A_SECOND = Rates(thread=4e10, card=6e12)
+CELLS_A_SECOND = Rates(thread=4e10, card=6e12, feeders=4)
 _LEAST_OVERLAP = 1024
 _ROWS_A_JOB, _SCORES_A_JOB, _EXTRA_ROWS = 16_000, 1 << 24, 30
 _CARD_LETTERS, _GRAIN_LETTERS = 1 << 26, 1 << 18
 
 
 class Pieces(NamedTuple):
-    """Subjects, the long ones cut up. The k-th has the stretches bounds[k]:bounds[k + 1]."""
+    """Subjects, the long ones cut up. The stretches are each one's first piece, then the rest in order."""
 
     stretches: Stretches
-    bounds: NDArray[np.int64]
+    owners: NDArray[np.intp]  # of the rest
 
     def best(self, scores: NDArray[np.int32]) -> NDArray[np.int32]:
         """[query, subject] from [query, stretch]."""
-        is_cut = scores.shape[1] >= len(self.bounds)
-        return np.maximum.reduceat(scores, self.bounds[:-1], axis=1) if is_cut else scores
+        if not len(self.owners):
+            return scores
+        best = scores[:, : -len(self.owners)].copy()
+        np.maximum.at(best.T, self.owners, scores[:, -len(self.owners) :].T)
+        return best
 
     def best_span(self, scores: NDArray[np.int32], subject: int) -> tuple[int, int]:
         """Where the first of a subject's best pieces lies in it, from one query's scores."""
-        first, stop = self.bounds[subject : subject + 2]
-        best = first + scores[first:stop].argmax()
-        start = self.stretches.firsts[best] - self.stretches.firsts[first]
+        rest = np.arange(*self.owners.searchsorted([subject, subject + 1])) - len(self.owners)
+        own = np.append(subject, rest)
+        best = own[scores[own].argmax()]
+        start = self.stretches.firsts[best] - self.stretches.firsts[subject]
         return start, start + self.stretches.lengths[best]
 
 
@@ -89,16 +93,14 @@ class Subjects:
         firsts, lengths = (
             each if chosen is None else each[chosen] for each in (self.starts[:-1], self.lengths)
         )
-        bounds = np.arange(len(lengths) + 1)
-        if lengths.max(initial=0) > size:
-            counts = np.maximum(-((reach - lengths) // (size - reach)), 1)
-            bounds = np.cumulative_sum(counts, include_initial=True)
-            skipped = (np.arange(bounds[-1]) - bounds[:-1].repeat(counts)) * (size - reach)
-            firsts, lengths = (
-                firsts.repeat(counts) + skipped,
-                np.minimum(lengths.repeat(counts) - skipped, size),
-            )
-        pieces = Pieces(Stretches(self._source, firsts, lengths), bounds)
+        long, step = np.flatnonzero(lengths > size), size - reach
+        owners = long.repeat((lengths[long] - reach - 1) // step)
+        skipped = (np.arange(len(owners)) - owners.searchsorted(owners) + 1) * step
+        firsts, lengths = (
+            np.append(firsts, firsts[owners] + skipped),
+            np.append(lengths, lengths[owners] - skipped),
+        )
+        pieces = Pieces(Stretches(self._source, firsts, np.minimum(lengths, size)), owners)
         if chosen is None:
             self._whole[key] = pieces
         return pieces

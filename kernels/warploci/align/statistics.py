@@ -2,13 +2,14 @@
 
 import logging
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from warploci.align.scores import Subjects
 from warploci.align.scoring import DNA_MATRIX, Scoring
+from warploci.device.jit import kernel
 from warploci.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -49,7 +50,13 @@ _AMINO_ACIDS = dict(
 _SIMULATED_LENGTH, _SIMULATED_QUERIES, _SIMULATED_SUBJECTS = 1500, 128, 256
 _LEAST_DECAY = 0.7  # of that without gaps. Below it, chance alignments are too long to be simulated so
 Counts = NDArray | int
-_erfc = np.vectorize(math.erfc, otypes=[float])
+
+
+@kernel(_nrt=False)
+def _normal_shares(values: Any) -> None:
+    """In place. SciPy would take longer to import than most searches spend here."""
+    for place, value in enumerate(values):
+        values[place] = math.erfc(-value / math.sqrt(2)) / 2
 
 
 class Statistics(NamedTuple):
@@ -73,7 +80,8 @@ class Statistics(NamedTuple):
         room, fits = 1.0, 1.0
         for lengths in (query_lengths, subject_lengths):
             spare = lengths - (self.mean[0] * scores + self.mean[1])
-            chance = _erfc(-spare / np.sqrt(2 * variance)) / 2
+            chance = np.ascontiguousarray(spare / np.sqrt(variance))
+            _normal_shares(chance.reshape(-1))
             room = room * (
                 spare * chance + np.sqrt(variance / (2 * math.pi)) * np.exp(-(spare**2) / (2 * variance))
             )

@@ -6,9 +6,9 @@
 struct Pair { unsigned bits; };
 struct Opening { unsigned bits; };
 struct Extending { unsigned bits; };
-#define ADD_HALVES "fma.rn.relu.f16x2 %0, %1, %3, %2;"
+#define ADD_HALVES "add.rn.sat.f16x2 %0, %1, %2;"  // which stops at zero
 #define OPERATION(name, Type, code) __device__ __forceinline__ Pair name(Pair x, Type y) { \
-    asm(code : "=r"(x.bits) : "r"(x.bits), "r"(y.bits), "r"(0x3c003c00)); return x; }
+    asm(code : "=r"(x.bits) : "r"(x.bits), "r"(y.bits)); return x; }
 OPERATION(operator-, Opening, ADD_HALVES)
 #if __CUDA_ARCH__ >= 900 && FEATURES >= 900
 // The integer pipe fuses these into one instruction, while the float pipe adds.

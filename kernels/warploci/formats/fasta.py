@@ -1,6 +1,7 @@
 """Streaming unaligned sequences, from FASTA or from a database that was prepared from it."""
 
 import logging
+import mmap
 import string
 import threading
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 PREPARED_SUFFIX = ".arrow"
 BATCH_LETTERS = 1 << 22
-_BATCHES_A_MAPPING = 64
+_BATCHES_A_RELEASE = 64
 _NO_RESIDUES = (string.whitespace + string.digits + "-.").encode()
 _RESIDUES = (string.ascii_letters + "*").encode()
 _SCHEMA = pa.schema(
@@ -144,21 +145,21 @@ def _prepared(path: StrPath) -> Iterator[Batch]:
                 own.reader = pa.ipc.open_file(pa.OSFile(str(path)))
             return own.reader.get_batch(number)
 
-    def mapped() -> pa.ipc.RecordBatchFileReader:
-        """It gives a batch's size without reading the letters."""
-        return pa.ipc.open_file(pa.memory_map(str(path)))
-
-    with read_errors(path):
+    # A batch's size is looked up in a mapping of the file, which reads only the pages that are touched.
+    with read_errors(path), Path(path).open("rb") as file:
         try:
-            reader = mapped()
-            if int((reader.schema.metadata or {})[b"warploci"]) > FORMAT_VERSION:
-                raise InputError(path, "was made by a newer warploci", "Upgrade, or prepare it again.")
-            for number in range(reader.num_record_batches):
-                yield Batch(number, _size(reader.get_batch(number)), partial(records, number))
-                if number % _BATCHES_A_MAPPING == 0:  # the pages that were touched count as our memory
-                    reader = mapped()
-        except (pa.ArrowInvalid, KeyError):
+            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            pages.madvise(mmap.MADV_RANDOM)
+            reader = pa.ipc.open_file(pa.py_buffer(pages))
+            version = int((reader.schema.metadata or {})[b"warploci"])
+        except (ValueError, KeyError):
             raise InputError(path, "is no prepared database, or is cut short", "Prepare it again.") from None
+        if version > FORMAT_VERSION:
+            raise InputError(path, "was made by a newer warploci", "Upgrade, or prepare it again.")
+        for number in range(reader.num_record_batches):
+            yield Batch(number, _size(reader.get_batch(number)), partial(records, number))
+            if number % _BATCHES_A_RELEASE == 0:  # or those pages would count as our memory
+                pages.madvise(mmap.MADV_DONTNEED)
 
 
 def stream_batches(path: StrPath) -> Iterator[Batch]:
