@@ -6,8 +6,9 @@ latency-wait: 60
 retries: 2
 rerun-incomplete: true
 keep-going: true
+show-failed-logs: true
+slurm-init-seconds-before-status-checks: 10
 # default-resources:
 #   slurm_account: my_account
-#   slurm_partition: my_partition
 # slurm-partition-config: cluster/partitions.yaml
 # slurm-status-command: squeue

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command beside a private one-node Slurm cluster, to try the profile where there is no cluster:
 #
-#     bash cluster/private_slurm.sh snakemake --profile cluster
+#     bash cluster/private_slurm.sh snakemake --profile cluster --slurm-status-command squeue
 #
 # Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. The cluster has its own folder, key,
 # processes and loopback-only network. So it cannot meet a real one, and the kernel ends all of it with the command.
@@ -14,7 +14,7 @@ fail() {
 }
 
 if [ "${1-}" != --inside ] || [ $$ != 1 ]; then
-    [ $# -gt 0 ] || fail "name a command, such as: snakemake --profile cluster"
+    [ $# -gt 0 ] || fail "name a command, such as sinfo"
     for program in slurmctld slurmd sbatch munged ip unshare setpriv; do
         command -v $program >/dev/null ||
             fail "there is no $program. Run: apt-get install slurmctld slurmd slurm-client munge iproute2"
@@ -25,15 +25,13 @@ if [ "${1-}" != --inside ] || [ $$ != 1 ]; then
 fi
 shift
 
-# Only this mount namespace sees the folder, and it goes with it. Sockets need a short path.
-home=/run/slurm
-mount -t tmpfs -o mode=755 private-slurm /run
-mkdir $home $home/state $home/spool
+# An empty folder that only this namespace sees, in the usual place, as Snakemake hides SLURM_CONF from srun.
+home=/etc/slurm
+mount -t tmpfs -o mode=755 private-slurm $home
+mkdir $home/state $home/spool
 hostname localhost
 ip link set lo up
 ip address add 127.0.0.2/8 dev lo # with 127.0.0.1 alone, the C library resolves no address for Slurm
-# There is no accounting database. Where sacct cannot be run, Snakemake asks squeue.
-mount --bind /dev/null "$(command -v sacct)"
 
 for card in 0 1; do
     mknod $home/gpu$card c 1 3 # a stand-in, which is /dev/null
@@ -42,8 +40,7 @@ echo "Name=gpu Type=standin File=$home/gpu[0-1]" >$home/gres.conf
 
 # The node claims the cores of a real one, so that it takes every rule's request.
 unset "${!SLURM_@}" "${!SBATCH_@}"
-export SLURM_CONF=$home/slurm.conf
-cat >$SLURM_CONF <<END
+cat >$home/slurm.conf <<END
 ClusterName=private
 SlurmctldHost=localhost(127.0.0.1)
 AuthInfo=socket=$home/munge.socket
@@ -59,6 +56,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 JobAcctGatherType=jobacct_gather/linux
 JobAcctGatherFrequency=task=1
 JobAcctGatherParams=OverMemoryKill
+MailProg=/bin/true
 MessageTimeout=60
 MinJobAge=86400
 GresTypes=gpu
@@ -77,7 +75,5 @@ until [ "$(sinfo --noheader --partition cpu --format %t)" = idle ]; do
     sleep 0.2
 done
 
-# As the first process of its namespace, this shell takes the rest with it.
-trap 'exit 143' TERM
-"$@" <&0 &
-wait $!
+"$@"
+exit # as the first process of its namespace, this shell takes the rest with it

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from warploci.digest import code_digest
 from warploci.errors import InputError, WarplociError
+from warploci.formats.column_stamps import column_stamp
 from warploci.formats.config import check_config
 
 
@@ -44,6 +45,8 @@ COHORT = "results/genotypes/prepared/cohort.parquet"
 GRM_PREFIX = "results/genotypes/grm"
 GRM = multiext(GRM_PREFIX, ".grm.bin", ".grm.N.bin", ".grm.id")
 TARGETS = []
+# A workflow that imports this one may move its folders. Snakemake then moves all paths but those in params.
+placed = workflow.modifier.modify_path
 
 
 def growing(base, per_input_mb=0):
@@ -61,6 +64,14 @@ def require(section, place):
 def phenotype_files(wildcards):
     paths = settings["phenotypes"]["path"]
     return [paths] if isinstance(paths, str) else paths
+
+
+def phenotype_inputs(mentions, every=False, key="columns"):
+    """The tables, as inputs that rerun a job only when a column that it mentions has changed."""
+    paths = phenotype_files(None)
+    with plain_errors():
+        stamp = column_stamp(paths, settings["phenotypes"].get("id"), mentions, every)
+    return {"phenotypes": ancient(paths), key: local(stamp)}
 
 
 def check_for_gpu():

@@ -58,9 +58,9 @@ if "genotypes" in settings:
     # A genomic model waits for it, to see whether the cohort is too large for a matrix.
     checkpoint genotype_qc:
         input:
+            **(phenotype_inputs(genotypes["sex"]) if "sex" in genotypes else {}),
             parts=GENOTYPE_PARTS,
             calls=STORED_GENOTYPES,
-            phenotypes=phenotype_files if "sex" in genotypes else [],
         output:
             cohort=COHORT,
             variants="results/genotypes/variants.tsv.gz",

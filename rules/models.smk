@@ -1,7 +1,8 @@
 rule fit_model:
     input:
         unpack(relationship_sources),
-        phenotypes=phenotype_files,
+        # A pedigree may take its sexes from the records.
+        unpack(lambda wildcards: phenotype_inputs([settings["models"][wildcards.name], "sex"])),
     output:
         **MODEL_TABLES,
     log:

@@ -26,8 +26,8 @@ MB_A_THREAD = 20  # small inputs take one core each, so that many run side by si
 GIVEN_ALIGNMENTS = {path_digest(path): path for files in SAMPLES.values() for path in files.alignments}
 # Each sample's (alignment, index) pairs: the files that the user gave, then the one mapped here.
 ALIGNMENTS = {
-    sample: [(path, OWN_INDEX.format(name=path_digest(path))) for path in files.alignments]
-    + [(MAPPED.format(sample=sample), MAPPED.format(sample=sample) + BAM_INDEX)] * bool(files.lanes)
+    sample: [(path, placed(OWN_INDEX.format(name=path_digest(path)))) for path in files.alignments]
+    + [tuple(placed(MAPPED.format(sample=sample) + suffix) for suffix in ("", BAM_INDEX))] * bool(files.lanes)
     for sample, files in SAMPLES.items()
 }
 SHARDS = calling.shard_count(READS["shards"], SAMPLES)

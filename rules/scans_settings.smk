@@ -1,7 +1,7 @@
 # What the rules for scans work out from the config.
 
 from warploci.formats.tables import require_columns
-from warploci.scan.settings import MOST_TRAIT_TABLES, PAIR_TESTS, settings_of_test, table_name
+from warploci.scan.settings import BY_ENVIRONMENT, MOST_TRAIT_TABLES, PAIR_TESTS, settings_of_test, table_name
 
 
 def listed_traits(scan):
@@ -32,7 +32,9 @@ def needs_genotypes(scan):
 
 def scan_files(scan, test):
     """The inputs of a job that loads a scan's data, by the names that `load_inputs` knows."""
-    files = {"phenotypes": phenotype_files(None)}
+    columns = [scan[key] for key in ("traits", "covariates", "factors")]
+    columns += [scan.get("environment")] * (test in BY_ENVIRONMENT)
+    files = phenotype_inputs(columns, every=scan["traits"] == "all", key=f"{test}_columns")
     keys = ["markers", "predictors", *["pair_with"] * (test in PAIR_TESTS)]
     files |= {key: scan[key] for key in keys if key in scan}
     if needs_genotypes(scan):

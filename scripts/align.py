@@ -1,7 +1,7 @@
 from warploci.align.families import align_files
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     align_files(
         list(snakemake.input),
         list(snakemake.output),

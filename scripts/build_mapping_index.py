@@ -1,5 +1,5 @@
 from warploci.calling.mapping import build_index
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     build_index(snakemake.input[0], snakemake.output[0].removesuffix(".mbw"), snakemake.threads)

@@ -1,7 +1,7 @@
 from warploci.calling.stage import run_shard
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_shard(
         snakemake.input.reference,
         snakemake.params.alignments,

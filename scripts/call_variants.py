@@ -1,8 +1,10 @@
+from pathlib import Path
+
 from warploci.calling.stage import run_calling
 from warploci.calling.stale import remove_stale_files
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_calling(
         snakemake.input.reference,
         snakemake.params.alignments,
@@ -12,4 +14,5 @@ with job_log(snakemake.log[0]):
         device=snakemake.resources.device,
         threads=snakemake.threads,
     )
-    remove_stale_files("results", "logs/reads", snakemake.params.alignments)
+    results, logs = Path(snakemake.output.vcf).parents[1], Path(snakemake.log[0]).parent
+    remove_stale_files(results, logs, snakemake.params.alignments)

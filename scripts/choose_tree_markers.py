@@ -1,7 +1,7 @@
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 from warploci.phylo.stage import run_marker_choice
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_marker_choice(
         snakemake.input.cohort,
         snakemake.input.parts,

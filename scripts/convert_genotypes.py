@@ -1,7 +1,7 @@
 from warploci.formats.genotype_files import convert_genotypes
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     convert_genotypes(
         snakemake.input.genotypes[0],
         snakemake.output.cohort,

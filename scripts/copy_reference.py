@@ -1,5 +1,5 @@
 from warploci.formats.reference import copy_reference
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     copy_reference(snakemake.input[0], snakemake.output.fasta)

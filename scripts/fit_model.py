@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 from warploci.mixed.stage import run_model
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_model(
         snakemake.params.model,
         snakemake.params.phenotypes,

@@ -1,7 +1,7 @@
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 from warploci.rna.files import fold_files
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     fold_files(
         snakemake.input.sequences,
         list(snakemake.output),

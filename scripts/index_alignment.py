@@ -1,5 +1,5 @@
 from warploci.formats.bam import index_alignment
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     index_alignment(snakemake.input.alignment, snakemake.input.reference, snakemake.output[0])

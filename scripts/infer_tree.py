@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 from warploci.phylo.stage import run_tree
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_tree(
         snakemake.input.data,
         snakemake.params.tree,

@@ -1,7 +1,7 @@
 from warploci.calling.mapping import map_reads
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     map_reads(
         snakemake.input[0].removesuffix(".mbw"),
         snakemake.params.lanes,

@@ -1,7 +1,7 @@
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 from warploci.report.scan_plots import run_plots
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_plots(
         dict(snakemake.input.items()),
         dict(snakemake.params.items()),

@@ -1,5 +1,5 @@
 from warploci.formats.fasta import prepare_database
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     prepare_database(snakemake.input[0], snakemake.output[0])

@@ -1,7 +1,7 @@
 from warploci.genotypes.stage import run_relationship
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_relationship(
         snakemake.input.cohort,
         snakemake.input.markers,

@@ -1,7 +1,7 @@
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 from warploci.scan.stage import run_scan
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_scan(
         snakemake.params.test,
         dict(snakemake.input.items()),

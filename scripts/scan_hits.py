@@ -1,7 +1,7 @@
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 from warploci.scan.hits import write_hits
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     write_hits(
         snakemake.input.parts,
         snakemake.output[0],

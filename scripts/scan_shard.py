@@ -1,7 +1,7 @@
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 from warploci.scan.stage import run_shard
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_shard(
         snakemake.params.test,
         dict(snakemake.input.items()),

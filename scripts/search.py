@@ -1,7 +1,7 @@
 from warploci.align.stage import run_search
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     run_search(
         snakemake.input.queries,
         snakemake.input.database,

@@ -1,7 +1,7 @@
 from warploci.calling.api import call_variants
-from warploci.jobs import job_log
+from warploci.jobs import workflow_job
 
-with job_log(snakemake.log[0]):
+with workflow_job(snakemake):
     call_variants(
         snakemake.input.reference,
         {snakemake.wildcards.sample: snakemake.params.alignments},

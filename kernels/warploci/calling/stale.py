@@ -38,8 +38,10 @@ def _stale(results: Path, logs: Path, alignments: Mapping[str, Sequence[tuple[st
             yield from (logs / f"gvcf/{sample}{suffix}" for suffix in (".log", ".time.tsv"))
 
 
-def remove_stale_files(results: str, logs: str, alignments: Mapping[str, Sequence[tuple[str, str]]]) -> None:
+def remove_stale_files(
+    results: Path, logs: Path, alignments: Mapping[str, Sequence[tuple[str, str]]]
+) -> None:
     """`alignments` has each sample's (file, index) pairs, which stay wherever they lie."""
-    for path in list(filter(Path.exists, _stale(Path(results), Path(logs), alignments))):
+    for path in list(filter(Path.exists, _stale(results, logs, alignments))):
         logger.info("Removing %s, which the sample sheet no longer calls for", path)
         path.unlink()

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from warploci.errors import InputError, some, suggest
 from warploci.formats.columns import Table, read_table
 from warploci.formats.output import StrPath
+from warploci.formats.tables import ID_COLUMNS
 
 logger = logging.getLogger(__name__)
-
-ID_COLUMNS = ("IID", "sample", "id")
 
 
 @dataclass(frozen=True)

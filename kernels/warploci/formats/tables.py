@@ -13,6 +13,7 @@ from warploci.formats.output import StrPath
 from warploci.formats.text import open_text
 
 ROW_NAMES = "(row names)"
+ID_COLUMNS = ("IID", "sample", "id")
 _SEPARATORS = "\t;, "
 _LINES_TO_SNIFF = 60
 
