@@ -39,7 +39,7 @@ if "reads" in settings:
             "logs/reads/build_mapping_index.time.tsv"
         conda:
             CPU_ENV
-        threads: lambda wildcards, input: min(8, 1 + int(input.size_mb / MB_A_THREAD))
+        threads: threads_by_size(8)
         resources:
             mem_mb=growing(1000, 20),
             runtime=growing(10, 0.03),
@@ -63,7 +63,7 @@ if "reads" in settings:
             sample=SAMPLE_NAME,
         conda:
             CPU_ENV
-        threads: lambda wildcards, input: min(16, 1 + int(input.size_mb / MB_A_THREAD))
+        threads: threads_by_size(16)
         resources:
             # The index, and a sorting buffer a thread. The reads only stream through.
             mem_mb=lambda wildcards, input, threads, attempt: growing(
@@ -167,7 +167,7 @@ if "reads" in settings:
             sample=SAMPLE_NAME,
         conda:
             DEVICE_ENV
-        threads: lambda wildcards, input: min(8, 1 + int(input.size_mb / MB_A_THREAD))
+        threads: threads_by_size(8)
         resources:
             mem_mb=growing(3000),
             runtime=growing(20, 0.002),

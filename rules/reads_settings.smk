@@ -45,3 +45,11 @@ def caller_files(samples):
         "reference_index": f"{REFERENCE}.fai",
         "targets": READS.get("targets", []),
     }
+
+
+def threads_by_size(most):
+    """A dry run asks before some inputs are made, and unlike other resources, threads cannot be left open."""
+    return lambda wildcards, input: min(
+        most,
+        1 + int(sum(Path(each).stat().st_size for each in input if Path(each).exists()) / 1e6 / MB_A_THREAD),
+    )
