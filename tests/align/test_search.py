@@ -123,6 +123,37 @@ def test_low_complexity_does_not_flood_the_hits(write, device):
     ]
 
 
+@pytest.mark.parametrize("repeat", ["CAG" * 20, "TTAGGG" * 10, "GGAAT" * 12, "GSA" * 12])
+def test_tandem_repeats_do_not_flood_the_hits(write, repeat, device):
+    letters = AMINO_ACIDS if "S" in repeat else "ACGT"
+    query, *others = (
+        random_letters(n, 100, letters) + repeat + random_letters(-n - 99, 100, letters) for n in range(1, 51)
+    )
+    files = write("q.fa", {"q": query}), write("db.fa", dict(enumerate(others)) | {"true": query[50:200]})
+    assert [hit.sseqid for hit in search_database(*files, max_evalue=1e-3, device=device)] == ["true"]
+
+
+@pytest.mark.parametrize("length", [5, 8, 40])
+def test_no_hit_within_the_e_value_is_lost_among_short_subjects(write, length):
+    queries = {n: random_letters(n, length) for n in range(20)}
+    files = (
+        write("q.fa", queries),
+        write("db.fa", {n: random_letters(n + 99, 1 + n % 40) for n in range(2000)}),
+    )
+    every = search_database(*files, max_evalue=np.inf, max_hits=2e3)
+    assert search_database(*files) == [hit for hit in every if hit.evalue <= 10] != []
+
+
+def test_a_primer_is_searched_as_dna(write):
+    genome = random_letters(0, 5000, "ACGT")
+    files = write("q.fa", {"primer": reverse_complement(genome[100:120])}), write("db.fa", {"genome": genome})
+    assert search_database(*files)[0][6:10] == (1, 20, 120, 101)
+    with pytest.raises(InputError, match="is an input"):
+        search_database(*files, fasta=files[1])
+    with pytest.raises(InputError, match="'protein': has 'L', but the search is for DNA"):
+        search_database(write("q.fa", {"gene": genome, "protein": "MKVLA"}), files[1])
+
+
 def test_hits_do_not_depend_on_who_takes_what(data, monkeypatch, device):
     files = data / "sequences/protein/queries.fasta", data / "sequences/protein/db.fasta.gz"
     alone = search_database(*files, max_hits=30, device="cpu", threads=1)

@@ -9,6 +9,7 @@ import pytest
 import RNA
 
 from warploci import InputError, fold_files, fold_rna
+from warploci.formats.rna_records import read_rna
 from warploci.report.structure_plot import layout
 
 TRNA = "GCGGAUUUAGCUCAGUUGGGAGAGCGCCAGACUGAAGAUCUGGAGGUCCUGUGUUCGAUCCACAGAAUUCGCACCA"
@@ -30,7 +31,10 @@ PART = """## RNAfold parameter file v2.0
 """
 
 
-@pytest.mark.parametrize("name", ["rna_turner1999", "rna_andronescu2007", "dna_mathews2004", None])
+@pytest.mark.parametrize(
+    "name",
+    ["rna_turner1999", "rna_andronescu2007", "rna_langdon2018", "dna_mathews2004", "dna_mathews1999", None],
+)
 def test_parameter_files_give_vienna_s_energies(tmp_path, name):
     (path := tmp_path / "own.par").write_text(getattr(RNA, f"parameter_set_{name}") if name else PART)
     rng = random.Random(0)
@@ -38,13 +42,15 @@ def test_parameter_files_give_vienna_s_energies(tmp_path, name):
     expected = json.loads(
         subprocess.run([sys.executable, "-c", PEER, path, *sequences], capture_output=True).stdout
     )
-    assert [fold.energy for fold in fold_rna(sequences, 30, parameters=path)] == expected
+    for source in [path, name.removeprefix("rna_")] if name else [path]:
+        assert [fold.energy for fold in fold_rna(sequences, 30, parameters=source)] == expected
     assert [fold.energy for fold in fold_rna(sequences, 30)] != expected
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("# END", "", "may be cut short"),
         ("v2.0", "v1.4", "does not start with"),
         ("300 *", "*", "section hairpin: has 30 entries, and needs 31"),
         ("-7", "-0.7", "section ML_params: '-0.7' is no whole number"),
@@ -56,6 +62,25 @@ def test_bad_parameter_files(tmp_path, old, new, message):
     (tmp_path / "own.par").write_text(PART.replace(old, new))
     with pytest.raises(InputError, match=message):
         fold_rna([TRNA], parameters=tmp_path / "own.par")
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("GGGGGGAA\n........\nAACCCCCC\n..", ("GGGGGGAAAACCCCCC", None)),
+        ("GGGGAAAACCCC\nxxxxxxxxxxxx", ("GGGGAAAACCCC", "xxxxxxxxxxxx")),
+        ("GGGGAA\nAACCCC\n......\nxx....", ("GGGGAAAACCCC", "......xx....")),
+        ("GGGGAAAACCCC\n((((....)))) ( -5.40)\n >b\nGGGG", "is no residue"),
+        ("GGGGAAAACCCC\nxxxx", "4 marks of a constraint for 12 bases"),
+    ],
+)
+def test_marks_and_bases_are_never_confused(tmp_path, body, expected):
+    (path := tmp_path / "in.fa").write_text(f">a\n{body}\n")
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            read_rna(path)
+    else:
+        assert read_rna(path) == [("a", *expected)]
 
 
 def test_constraints_in_a_file(tmp_path):
@@ -92,6 +117,9 @@ def test_from_the_config(snakemake, tmp_path, device):
         "plain": {"sequences": "in.fa", "ct": True},
         "hot": {"sequences": "in.fa", "temperature": 95, "drawings": 0},
     }
+
+    (tmp_path / "results/folds").mkdir(parents=True)
+    (tmp_path / "results/folds/hot.png").write_text("of an earlier run")
 
     snakemake(tmp_path, {"device": device, "folds": folds})
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import RNA
-from Bio import SeqIO
+from Bio import Seq, SeqIO
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -181,7 +181,9 @@ def test_letters():
         ("", 0),
         *fold_rna(["GGGNNNCCC"]),
     ]
-    assert fold_rna([]) == []
+    assert fold_rna([]) == [] and fold_rna([b"GGGAAACCC"]) == fold_rna([Seq.Seq("GGGAAACCC")])
+    with pytest.raises(ValueError, match="sequence 0 is nan"):
+        fold_rna([float("nan")])
     with pytest.raises(InputError, match="Sequence 1: 'E' at 3 is no base"):
         fold_rna(["A", "ACEG"])
 

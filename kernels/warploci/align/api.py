@@ -1,9 +1,12 @@
 """Searching a database from Python."""
 
+from pathlib import Path
+
 from warploci.align.hits import Hit, write_hits
 from warploci.align.queries import Options, set_up
 from warploci.align.search import cpu_seconds, scan_database
 from warploci.device.select import Device, use
+from warploci.errors import InputError
 from warploci.formats.output import StrPath
 
 
@@ -38,8 +41,13 @@ def search_database(
     filter_low_complexity
         Leave out hits that rest on the query's stretches of low complexity.
     """
+    for path in filter(None, (table, fasta, pairwise)):
+        if Path(path).resolve() in (Path(queries).resolve(), Path(database).resolve()):
+            raise InputError(
+                path, "is an input, and would be overwritten", "Name another file for the output."
+            )
     search = set_up(
-        queries, Options(matrix, gap_open, gap_extend, max_hits, max_evalue, filter_low_complexity)
+        queries, database, Options(matrix, gap_open, gap_extend, max_hits, max_evalue, filter_low_complexity)
     )
     with use(device, threads, cpu_seconds(search, database)) as chosen:
         return write_hits(

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xopen import xopen
 
 from warploci.align import pair
 from warploci.align.leaders import best_of
@@ -139,10 +139,10 @@ def _pairwise_lines(hit: Hit, search: Search) -> Iterator[str]:
     yield f"Score {hit.bitscore:.1f} bits ({hit.score}), E {hit.evalue:.2g}, "
     yield f"identity {hit.pident:.0f}% of {hit.length}\n\n"
     one, other = (search.scoring.encode(row.encode()) for row in (hit.query_row, hit.subject_row))
-    is_alike = (search.scoring.matrix[one, other] > 0).tolist()
+    kinds = np.where(one == other, 2, search.scoring.matrix[one, other] > 0).tolist()
     marks = "".join(
-        " " if "-" in (a, b) else "|" if a == b else " +"[alike]
-        for a, b, alike in zip(hit.query_row, hit.subject_row, is_alike, strict=True)
+        " " if "-" in both else " +|"[kind]
+        for kind, *both in zip(kinds, hit.query_row, hit.subject_row, strict=True)
     )
     places, signs = [hit.qstart, hit.sstart], (1, 1 if hit.send >= hit.sstart else -1)
     for first in range(0, hit.length, _WIDTH):
@@ -168,7 +168,7 @@ def write_hits(
 
         def opened(path: StrPath | None) -> IO[str] | None:
             return (
-                held.enter_context(Path(held.enter_context(atomic_path(path))).open("w", encoding="utf-8"))
+                held.enter_context(xopen(held.enter_context(atomic_path(path)), "wt", threads=0))
                 if path
                 else None
             )

@@ -22,10 +22,10 @@ HIT = np.dtype(
     ]
 )
 # A hit stands if it keeps this share of its score, or these bits, without the query's low complexity; or if
-# the query read backward, which has the same composition and repeats, gets under this share of it.
-_KEPT_SHARE, _KEPT_BITS, _BACKWARD_SHARE = 0.75, 45, 0.6
-_LENGTH_CLASSES = np.array([1, *2 ** np.arange(4, 13)])
-_EVALUE_MARGIN = 4  # of the screen, as an E-value does not quite grow with the subject's length
+# the query's decoys get under this share of it.
+_KEPT_SHARE, _KEPT_BITS, _DECOY_SHARE = 0.75, 45, 0.6
+_LENGTH_CLASSES = 2 ** np.arange(13)
+_EVALUE_MARGIN = 4  # of the screen, as an E-value may dip between the ends of a class
 
 
 class Origins(NamedTuple):
@@ -44,7 +44,10 @@ def least_scores(search: Search, size: NDArray[np.int64]) -> NDArray[np.int32]:
     lengths = np.array([len(query.letters) for query in search.queries])[:, None]
     too_low = np.zeros((len(lengths), len(_LENGTH_CLASSES)), np.int32)
     for step in 2 ** np.arange(9, -1, -1, dtype=np.int32):
-        evalues = search.statistics.evalues(too_low + step, lengths, _LENGTH_CLASSES, *size)
+        ends = (_LENGTH_CLASSES, np.append(_LENGTH_CLASSES[1:], 2**40))
+        evalues = np.minimum(
+            *(search.statistics.evalues(too_low + step, lengths, end, *size) for end in ends)
+        )
         too_low += step * (evalues > _EVALUE_MARGIN * search.options.max_evalue)
     return too_low + 1
 
@@ -101,10 +104,8 @@ class Leaders:
         queries = self._search.queries
         left = _rescored(subjects, hits, lambda n: queries[n].masked, worker)
         falls = _loses_much(self._search, hits["score"], left)
-        backward = _rescored(
-            subjects, hits[falls], lambda n: [codes[::-1].copy() for codes in queries[n].strands], worker
-        )
-        falls[falls] = backward >= _BACKWARD_SHARE * hits["score"][falls]
+        by_decoy = _rescored(subjects, hits[falls], lambda n: queries[n].decoys, worker)
+        falls[falls] = by_decoy >= _DECOY_SHARE * hits["score"][falls]
         return hits[~falls]
 
     def _contenders(

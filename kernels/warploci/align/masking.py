@@ -10,6 +10,7 @@ from warploci.device.jit import kernel
 
 # The letters of a word, the words of a window, and the most bits in a window of low complexity.
 _PROTEIN, _DNA = (1, 12, 2.2), (3, 30, 3.0)
+_LONGEST_PERIOD, _REPEAT_WINDOW, _LEAST_SAME = 10, 16, 13
 
 
 @kernel(_nrt=False)
@@ -32,3 +33,12 @@ def low_complexity(codes: NDArray[np.uint8], is_dna: bool) -> NDArray[np.bool_]:
         words = 32 * words + codes[offset:][: len(words)]
     _mark(words, window, span, most_bits, np.zeros(32**span, np.int64), is_low)
     return is_low
+
+
+def tandem_repeats(codes: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Stretches that nearly equal themselves a few residues on."""
+    is_repeat = np.zeros(len(codes), bool)
+    for period in range(1, min(_LONGEST_PERIOD, len(codes) - _REPEAT_WINDOW) + 1):
+        same = np.convolve(codes[period:] == codes[:-period], np.ones(_REPEAT_WINDOW), "valid")
+        is_repeat |= np.convolve(same >= _LEAST_SAME, np.ones(_REPEAT_WINDOW + period)) > 0
+    return is_repeat

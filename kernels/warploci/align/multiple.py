@@ -20,6 +20,7 @@ from warploci.align.windows import WINDOW, cut_into_windows
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
 from warploci.formats.alphabets import looks_like_dna
+from warploci.formats.fasta import texts_of
 
 logger = logging.getLogger(__name__)
 
@@ -112,10 +113,8 @@ def _cpu_seconds(lengths: NDArray[np.int64]) -> float:
 
 def _letters_of(sequences: Iterable[str]) -> list[bytes]:
     """Checking each in turn would take as long as a card takes to align them."""
-    if isinstance(sequences, str | bytes):
-        return residues_of(sequences, "sequence")
-    given = list(sequences)
-    if set(map(type, given)) == {str} and "".join(given).encode().isalpha():
+    given = texts_of(sequences, "sequence")
+    if "".join(given).encode().isalpha():
         return list(map(str.encode, given))
     return residues_of(given, "sequence")
 

@@ -14,7 +14,7 @@ from warploci.align.scoring import Scoring, load_scoring
 from warploci.align.stretches import Queries, Source, Stretches
 from warploci.device.select import Device, use
 from warploci.device.sharing import Job, Rates, share_work
-from warploci.formats.fasta import BATCH_LETTERS, residues
+from warploci.formats.fasta import BATCH_LETTERS, residues, texts_of
 from warploci.formats.output import StrPath
 
 CELLS_A_SECOND = Rates(thread=4e10, card=6e12, feeders=4)
@@ -111,7 +111,7 @@ class Subjects:
         return pieces.best(pieces.stretches.scores(queries))
 
     def scores(self, query: NDArray[np.uint8]) -> NDArray[np.int32]:
-        return self.all_scores([query])[0]  # type: ignore[no-any-return]
+        return self.all_scores([query])[0]
 
 
 def block_letters(device: Device) -> int:
@@ -141,12 +141,10 @@ def comparisons(label: Label, subjects: Subjects, rows: Sequence[int]) -> Iterat
 
 
 def residues_of(sequences: Iterable[str | bytes], kind: str) -> list[bytes]:
-    if isinstance(sequences, str | bytes):
-        raise ValueError(f"give a list of each {kind}, not one sequence")
     letters = []
-    for number, sequence in enumerate(sequences):
+    for number, text in enumerate(texts_of(sequences, kind)):
         try:
-            letters.append(residues(sequence.decode() if isinstance(sequence, bytes) else str(sequence)))
+            letters.append(residues(text))
         except ValueError as error:
             raise ValueError(f"{kind} {number}: {error}") from None
     return letters

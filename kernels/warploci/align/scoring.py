@@ -69,7 +69,8 @@ class Scoring:
 
     def encode(self, letters: bytes | NDArray[np.uint8]) -> NDArray[np.uint8]:
         codes = np.empty(len(letters), np.uint8)
-        _translate(np.frombuffer(memoryview(letters).toreadonly(), np.uint8), self.codes, codes)
+        # Always read-only, so that the kernel is compiled once.
+        _translate(np.broadcast_to(np.frombuffer(letters, np.uint8), len(codes)), self.codes, codes)
         return codes
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from warploci.align.hits import write_hits
 from warploci.align.queries import Options, set_up
 from warploci.align.search import Found, cpu_seconds, scan_database
 from warploci.device.select import Device, use
+from warploci.formats.earlier_outputs import remove_earlier
 from warploci.formats.output import StrPath, atomic_path
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def run_shard(
     threads: int,
     device: str,
 ) -> None:
-    search = set_up(queries, Options(**options))
+    search = set_up(queries, database, Options(**options))
     with use(device, threads, cpu_seconds(search, database) / shard[1]) as chosen:
         found = scan_database(search, database, chosen, shard)
     with atomic_path(part) as partial:
@@ -50,11 +50,11 @@ def run_search(
     device: str,
 ) -> None:
     """If `run_shard` has scanned the database, its `parts` are only merged and aligned."""
-    search, shards = set_up(queries, Options(**options)), list(map(_read_part, parts))
+    search, shards = set_up(queries, database, Options(**options)), list(map(_read_part, parts))
     if not shards:
         with use(device, threads, cpu_seconds(search, database)) as chosen:
             shards = [scan_database(search, database, chosen)]
-    Path(table).with_suffix(".txt").unlink(missing_ok=True)  # the alignments of an earlier search
+    remove_earlier(table, [".txt"])
     hits = write_hits(search, shards, database, Device(threads), table, fasta, pairwise)
     logger.info(
         "%d hits for %d of %d queries", len(hits), len({hit.qseqid for hit in hits}), len(search.queries)

@@ -146,11 +146,11 @@ def _statistics(
     # These powers follow the published slopes.
     ratio, gap = ungapped[0] / decay, 2 * (scoring.gap_open + scoring.gap_extend)
     slopes = slopes or (ungapped[1] * ratio**5, *[ungapped[2] * ratio**12] * 2)
-    growths = (
+    mean, variance, covariance = (
         (slope, gap * (plain - slope))
         for slope, plain in zip(slopes, (*ungapped[1:], ungapped[2]), strict=True)
     )
-    return Statistics(decay, scale, *growths)
+    return Statistics(decay, scale, mean, variance, covariance)
 
 
 @np.errstate(divide="ignore", invalid="ignore")

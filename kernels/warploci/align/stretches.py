@@ -16,7 +16,7 @@ from warploci.device.select import Device
 
 Queries = Sequence[NDArray[np.uint8]]
 # A pair alone takes as long as so many lanes of a group.
-_LANES_A_PAIR = {np.int8: LANES / 3, np.int16: LANES / 4.5}
+_LANES_A_PAIR: dict[Any, float] = {np.int8: LANES / 3, np.int16: LANES / 4.5}
 
 
 class Source(NamedTuple):
@@ -67,7 +67,7 @@ class Stretches:
         if len(numbers := np.flatnonzero(scores.max(axis=1) == UNFIT)):
             left = np.flatnonzero(scores.max(axis=0) == UNFIT)
             scores[np.ix_(numbers, left)] = self._part(left)._on_card(
-                [queries[n] for n in numbers], sweep.WIDE
+                [queries[n] for n in numbers.tolist()], sweep.WIDE
             )
         return scores
 

@@ -41,7 +41,7 @@ LAY_OUT = CudaKernel(__file__, "sweep.cu", "lay_out", [local_cell], USUAL_SWEEP.
 class Paired(NamedTuple):
     """Subjects in pairs, the longest first. Pair p has the steps starts[p]:starts[p + 1]."""
 
-    count: int
+    subjects: int
     host_starts: NDArray[np.int64]
     starts: Any
     steps: Any
@@ -60,7 +60,15 @@ def pair_up(
     paired = Paired(count, starts, device.upload(starts), steps, device.upload(order, np.int32), {})
     spans, pairs = (device.upload(firsts), device.upload(lengths), paired.starts), len(starts) - 1
     LAY_OUT.launch(
-        blocks_for(pairs, 8), 256, codes, *spans, pairs, len(scoring.letters), steps, **LAY_OUT.variants[0]
+        blocks_for(pairs, 8),
+        256,
+        codes,
+        *spans,
+        pairs,
+        len(scoring.letters),
+        steps,
+        shared_bytes=0,
+        **LAY_OUT.variants[0],
     )
     return paired
 
@@ -124,13 +132,13 @@ def score_paired(
         paired.runs[width, tape_count] = device.upload(cuts[: count + 1])
     runs = paired.runs[width, tape_count]
     edges = xp.empty(edge_bytes * tape_count if np.diff(tapes).max() > width else 1, np.uint8)
-    scores, blank = xp.zeros((len(queries), paired.count), np.int32), len(scoring.letters)
+    scores, blank = xp.zeros((len(queries), paired.subjects), np.int32), len(scoring.letters)
     costs = scoring.gap_open + scoring.gap_extend, scoring.gap_extend
     _sweep(*costs).launch(
         (tape_count, blocks_for(len(runs) - 1, fronts)),
         _THREADS,
         *(device.upload(scoring.matrix), blank, *map(device.upload, (strip_codes, owners, tapes)), width),
-        *(paired.steps, paired.starts, runs, len(runs) - 1, paired.places, edges, scores, paired.count),
+        *(paired.steps, paired.starts, runs, len(runs) - 1, paired.places, edges, scores, paired.subjects),
         shared_bytes=(blank + 1) * ROWS * 32 * 2,
         **_variant(features, *costs),
     )

@@ -45,7 +45,8 @@ class Parameters(NamedTuple):
 
 
 def _sections(text: str) -> Iterator[tuple[str, list[str]]]:
-    _, *parts = re.split(r"^#[ \t]*(?=[^#\s])(\S+).*$", re.sub(r"/\*.*?\*/", " ", text), flags=re.MULTILINE)
+    text = re.sub(r"(?m)/\*.*?(?:\*/|$)", " ", text)  # a comment ends with its line, closed or not
+    _, *parts = re.split(r"(?m)^#[ \t]*(?=[^#\s])(\S+).*$", text)
     for name, body in zip(parts[::2], parts[1::2], strict=True):
         yield name.replace("interior", "internal"), body.split()
 
@@ -79,11 +80,11 @@ def _table(words: list[str], shape: tuple[int, ...], before: NDArray | None) -> 
 
 
 def _hairpins(words: list[str], length: int) -> dict[str, tuple[int, int]]:
-    if len(words) % 3 or not all(re.fullmatch(f"[ACGU]{{{length}}}", bases) for bases in words[::3]):
+    if len(words) % 3 or not all(re.fullmatch(f"[ACGTU]{{{length}}}", bases) for bases in words[::3]):
         raise ValueError(f"needs {length} bases and two energies on each line")
     # Of repeated loops, the first counts.
     lines = reversed(range(0, len(words), 3))
-    return {words[at]: (_number(words[at + 1]), _number(words[at + 2])) for at in lines}
+    return {words[at].replace("T", "U"): (_number(words[at + 1]), _number(words[at + 2])) for at in lines}
 
 
 def _read(source: StrPath, text: str, usual: Parameters) -> Parameters:
@@ -92,16 +93,18 @@ def _read(source: StrPath, text: str, usual: Parameters) -> Parameters:
         raise InputError(source, f"does not start with {_HEADER!r}", remedy)
     tables, hairpins = dict(usual.tables), dict(usual.hairpins)
     for name, words in _sections(text):
+        if name == "END":
+            return Parameters(tables, hairpins)
         try:
             if name in _SHAPES:
                 tables[name] = _table(words, _SHAPES[name], tables.get(name))
             elif name in _SPECIAL_HAIRPINS:
                 hairpins[name] = _hairpins(words, _SPECIAL_HAIRPINS[name])
-            elif name != "END":
+            else:
                 raise ValueError("is no known section")
         except ValueError as error:
             raise InputError(source, str(error), remedy, f"section {name}") from None
-    return Parameters(tables, hairpins)
+    raise InputError(source, "has no line '# END', so it may be cut short", "If it is whole, add that line.")
 
 
 @cache

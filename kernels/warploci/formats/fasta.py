@@ -4,10 +4,10 @@ import logging
 import mmap
 import string
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 PREPARED_SUFFIX = ".arrow"
 BATCH_LETTERS = 1 << 22
 _BATCHES_A_RELEASE = 64
+_REMEDY = "Write it as X or N, and check that each '>' begins a line."
 _NO_RESIDUES = (string.whitespace + string.digits + "-.").encode()
 _RESIDUES = (string.ascii_letters + "*").encode()
 _SCHEMA = pa.schema(
@@ -59,6 +60,18 @@ class Batch(NamedTuple):
         return Sequences(records["header"], np.frombuffer(letters or b"", np.uint8), starts)
 
 
+def texts_of(sequences: Iterable[object], kind: str) -> list[str]:
+    """From strings, bytes or Biopython's `Seq`. A missing value would otherwise be read as its name."""
+    if isinstance(sequences, str | bytes | Mapping):
+        raise ValueError(f"give a list of each {kind}, not a {type(sequences).__name__}")
+    texts = list(sequences)
+    for number, each in enumerate(texts if set(map(type, texts)) - {str} else ()):
+        if not hasattr(each, "startswith"):
+            raise ValueError(f"{kind} {number} is {each!r:.40}, not a sequence")
+        texts[number] = each.decode() if isinstance(each, bytes) else str(each)
+    return cast(list[str], texts)
+
+
 def residues(text: str) -> bytes:
     """Without blanks, digits and gaps. A ValueError names any other character."""
     letters = text.encode().translate(None, _NO_RESIDUES)
@@ -81,9 +94,10 @@ def _record_texts(path: StrPath) -> Iterator[list[str]]:
             rest, *records = ("\n" + chunk).split("\n>")
             unfinished.append(rest)
             if records:
-                yield ["".join(unfinished), *records[:-1]]
-                unfinished = records[-1:]
-        yield ["".join(unfinished)]
+                finished, unfinished = ["".join(unfinished), *records[:-1]], records[-1:]
+                yield finished
+        unfinished = ["".join(unfinished)]
+        yield unfinished
 
 
 def parse_records(
@@ -93,7 +107,9 @@ def parse_records(
     count = 0
     for texts in _record_texts(path):
         records = []
-        for header, _, body in (text.partition("\n") for text in texts):
+        for number in range(len(texts)):
+            header, _, body = texts[number].partition("\n")
+            texts[number] = ""  # it may be a chromosome
             count, header = count + 1, header.strip()
             if not header:
                 raise InputError(path, "has no name after its '>'", "Give it one.", f"record {count}")
@@ -101,6 +117,7 @@ def parse_records(
                 records.append((header, read_body(body)))
             except ValueError as error:
                 raise InputError(path, str(error), remedy, record_place(count, header)) from None
+        del body
         yield records
 
 
@@ -108,22 +125,18 @@ def record_place(count: int, header: str) -> str:
     return f"record {count}, {header[:40]!r}"
 
 
-def _records(path: StrPath) -> Iterator[list[tuple[str, bytes]]]:
-    return parse_records(path, residues, "Write it as X or N, and check that each '>' begins a line.")
-
-
 def read_records(path: StrPath) -> list[tuple[str, str]]:
     """Each header with its residues, in their own case. A search without hits leaves an empty file."""
-    batches = _records(path) if Path(path).stat().st_size else ()
+    batches = parse_records(path, residues, _REMEDY) if Path(path).stat().st_size else ()
     return [(header, letters.decode()) for records in batches for header, letters in records]
 
 
 def _parse(path: StrPath) -> Iterator[pa.RecordBatch]:
     empty: list[str] = []
     has_residues = False
-    for records in _records(path):
+    for records in parse_records(path, lambda body: residues(body).upper(), _REMEDY):
         empty += [header for header, letters in records if not letters]
-        if sequences := [letters.upper() for _, letters in records if letters]:
+        if sequences := [letters for _, letters in records if letters]:
             has_residues = True
             yield pa.record_batch([[header for header, letters in records if letters], sequences], _SCHEMA)
     if not has_residues:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from warploci.formats.fasta import parse_records, residues
 from warploci.formats.output import StrPath, atomic_path
 
-# Not a line of 'x' alone, which may be bases. RNAfold's own output has an energy after the marks.
-_MARKS = re.compile(r"^[ \t]*(x*[.|<()][.x|<>()]*)(?:[ \t]+\( *-?[\d.]+\))?[ \t]*$", re.MULTILINE)
+_MARKS = re.compile(r"[.x|<>()\[\]{}]*")  # with some that are refused later, by name
+_ENERGY = re.compile(r"\s\( *-?\d+\.\d+\)\s*$")  # after a structure in RNAfold's output
 
 
 class Record(NamedTuple):
@@ -18,15 +18,23 @@ class Record(NamedTuple):
 
 
 def _split(body: str) -> tuple[str, str | None]:
-    marks, (bases, *rest) = None, _MARKS.split(body, 1)
-    if rest:
-        marks = "".join("".join(rest).split())
-    return residues(bases).upper().replace(b"T", b"U").decode(), marks
+    """The last lines are marks if they have nothing else. Dots alone may be gaps."""
+    words = (_ENERGY.sub("", body) if ")" in body else body).split()
+    count = len(words)
+    while count and _MARKS.fullmatch(words[count - 1]):
+        count -= 1
+    bases, marks = (
+        residues("".join(words[:count])).upper().replace(b"T", b"U").decode(),
+        "".join(words[count:]),
+    )
+    if len(marks) != len(bases) and marks.strip("."):
+        raise ValueError(f"has {len(marks):,} marks of a constraint for {len(bases):,} bases")
+    return bases, marks if marks and len(marks) == len(bases) else None
 
 
 def read_rna(path: StrPath) -> list[Record]:
     batches = parse_records(
-        path, _split, "Write an unknown base as N, and a constraint on a line of its own."
+        path, _split, "Write an unknown base as N, and a mark for each base on lines after them all."
     )
     return [Record(header, *body) for records in batches for header, body in records]
 

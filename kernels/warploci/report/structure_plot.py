@@ -36,7 +36,7 @@ def _draw(axes: Any, record: Record, structure: str) -> None:
     firsts, width = np.flatnonzero(partner > np.arange(len(partner))), min(max(step / 8, 0.15), 1)
     axes.add_collection(
         LineCollection(points[np.stack([firsts, partner[firsts]], axis=1)], colors=BLUE, linewidths=width)
-    )  # type: ignore[arg-type]
+    )
     axes.plot(*points.T, color=GREY, linewidth=width)
     if step * 0.65 >= _LEAST_LETTER_POINTS:
         axes.scatter(*points.T, s=(0.75 * step) ** 2, c="white", linewidths=0, zorder=3)

@@ -12,6 +12,7 @@ import numpy as np
 from warploci.device.select import Device, use
 from warploci.errors import InputError
 from warploci.formats.energy_parameters import DEFAULT_SET, read_parameters
+from warploci.formats.fasta import texts_of
 from warploci.formats.output import StrPath
 from warploci.rna.checks import BASE_LETTERS, check_bases, check_constraint
 from warploci.rna.energies import Energies, energies_at
@@ -112,7 +113,7 @@ def fold_sequences(
     model, cells = _model(options, span), matrix_cells(lengths, np.minimum(lengths, span)).sum()
     with use(device, threads, cells / CELLS_A_SECOND.thread) as chosen:
         structures, energies = fold_all(
-            *(np.frombuffer(each, np.uint8) for each in (letters, marks)), lengths, span, model, chosen
+            np.frombuffer(letters, np.uint8), np.frombuffer(marks, np.uint8), lengths, span, model, chosen
         )
     if len(unmet := np.flatnonzero(energies == IMPOSSIBLE)):
         raise blame(
@@ -161,9 +162,9 @@ def fold_rna(
     parameters
         A set of the viennarna package, such as "andronescu2007", or a file in its format.
     """
-    if isinstance(sequences, str) or isinstance(constraints, str):
-        raise ValueError("give a list of sequences, and one of constraints, even for one sequence")
-    listed, marks = list(map(str, sequences)), [] if constraints is None else list(constraints)
+    if isinstance(constraints, str):
+        raise ValueError("give a list of constraints, even for one sequence")
+    listed, marks = texts_of(sequences, "sequence"), [] if constraints is None else list(constraints)
     if constraints is not None and len(marks) != len(listed):
         raise ValueError(f"there are {len(marks)} constraints for {len(listed)} sequences")
     options = Options(temperature, dangles, lonely_pairs, max_span, parameters)

@@ -37,14 +37,14 @@ def fold_all(
     starts, order = np.cumsum(lengths) - lengths, np.argsort(-lengths)[: np.count_nonzero(lengths)]
     structures, energies = np.empty(len(letters), np.uint8), np.zeros(len(lengths), np.int64)
     cells = matrix_cells(lengths, np.minimum(lengths, span))
-    on_card = Model(*map(device.upload, model[:-1]), model.allows_lonely)
+    on_card = Model._make([*map(device.upload, model[:-1]), model.allows_lonely])
     card_bytes = usable_bytes(device) if device.is_gpu else 0
     host, card = (Budget(size, len(lengths)) for size in (usable_bytes(Device()), card_bytes))
     device.synchronize()
 
     def fold(chosen: NDArray[np.intp], worker: Device) -> None:
         coded = code_sequences(letters, marks, starts[chosen], lengths[chosen], span)
-        needed = strips.BYTES_A_CELL * int(coded.cells[-1])
+        needed = strips.BYTES_A_CELL * int(coded.cells[-1]) + strips.BYTES_A_BASE * int(coded.lengths.sum())
         with host.holding(int(host_bytes(coded.lengths, span).sum())):
             if worker.is_gpu and needed <= card_bytes:
                 with card.holding(needed):

@@ -9,7 +9,7 @@ from warploci.rna import cells, places
 from warploci.rna.places import MARGIN, Coded, Model
 
 WIDTHS, _HALO, _HANDED = (128, 96), 32, 5  # the narrower is for cards with 64 kB of shared memory
-BYTES_A_CELL = 23  # two matrices, the candidates, and what strips hand on
+BYTES_A_CELL, BYTES_A_BASE = 23, 700  # two matrices, the candidates, and what strips hand on
 _LINES = 3 * cells.LOOP_STRIDE + 2
 _MOST_PINNED_CELLS = 1 << 24  # pinning more takes longer than it saves
 _MACROS = {
@@ -57,4 +57,4 @@ def fill_on_card(model: Model, coded: Coded, device: Device) -> NDArray[np.int32
         **_MACROS | {"WIDTH": width},
     )
     host = device if size <= _MOST_PINNED_CELLS else Device()
-    return matrices.get(out=host.host_buffer(matrices.shape, np.int32))  # type: ignore[no-any-return]
+    return matrices.get(out=host.host_buffer(matrices.shape, np.int32))

@@ -49,7 +49,7 @@ class _Filled(NamedTuple):
 
 @cell
 def _cell(filled: Any, i: int, j: int) -> int:
-    return row_start(filled.length - i, filled.span) + j - i + 1  # type: ignore[no-any-return]
+    return row_start(filled.length - i, filled.span) + j - i + 1
 
 
 @cell
@@ -65,7 +65,7 @@ def _paired(filled: Any, i: int, j: int) -> int:
     outside = filled.exterior[_cell(filled, i, j)]
     return (
         NONE if outside == NONE else outside - enclosed(filled.model.tables, EXTERIOR, *_around(filled, i, j))
-    )  # type: ignore[no-any-return]
+    )
 
 
 @subroutine
