@@ -10,5 +10,7 @@ show-failed-logs: true
 slurm-init-seconds-before-status-checks: 10
 # default-resources:
 #   slurm_account: my_account
+#   gpu_model: a100
+#   gpu: 0
 # slurm-partition-config: cluster/partitions.yaml
 # slurm-status-command: squeue

@@ -21,8 +21,7 @@ _CELLS_A_CHUNK = 1 << 19
 
 
 @cache
-def _column_digests(path: str, id_column: str | None) -> dict[str, str]:
-    note = note_about(path, f"columns/{path_digest(id_column or '')}")
+def _column_digests(path: str, id_column: str | None, note: Path) -> dict[str, str]:
     with suppress(FileNotFoundError, ValueError):
         return dict(json.loads(note.read_bytes()))
     with open_table(path, [id_column] if id_column else ID_COLUMNS) as (header, rows):
@@ -60,15 +59,17 @@ def column_stamp(paths: Sequence[str], id_column: str | None, settings: object, 
             name in joined and bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", joined))
         )
 
+    kind = f"columns/{path_digest(id_column or '')}"
+    tables = {path: _column_digests(path, id_column, note_about(path, kind)) for path in paths}
     used = [
         (path, name, digest)
-        for path in paths
-        for name, digest in sorted(_column_digests(path, id_column).items())
+        for path, columns in tables.items()
+        for name, digest in sorted(columns.items())
         if every or is_used(name.lower())
     ]
     # The first column stands for the rows, whatever else is used. With every column, their order counts too.
-    used += [(path, *next(iter(_column_digests(path, id_column).items()))) for path in paths]
-    order = [list(_column_digests(path, id_column)) for path in paths if every]
+    used += [(path, *next(iter(columns.items()))) for path, columns in tables.items()]
+    order = [list(columns) for columns in tables.values() if every]
     stamp = NOTES / "stamps" / path_digest(json.dumps([[each[:2] for each in used], order]))
     text, is_new = "".join(digest for *_, digest in used), not stamp.exists()
     if is_new or stamp.read_text() != text:
