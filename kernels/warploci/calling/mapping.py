@@ -9,14 +9,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent import futures
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import minibwa
 from isal import igzip
 
 from warploci.formats.fastq import Reads, read_fastq
-from warploci.formats.output import StrPath
+from warploci.formats.output import StrPath, scratch_path
 from warploci.formats.reference import needs_csi
 from warploci.formats.sam import finish_bam, pair_lines, sam_header, single_lines
 
@@ -135,12 +134,12 @@ def map_reads(
     """
     if not lanes or any(isinstance(lane, str | Path) or len(lane) not in (1, 2) for lane in lanes):
         raise ValueError("lanes must be lists of one or two files, such as [[fastq1, fastq2]]")
-    index, folder = str(index), Path(bam).absolute().parent
+    index = str(index)
     read_groups = {f"{sample}.{number}": lane for number, lane in enumerate(lanes, 1)}
-    folder.mkdir(parents=True, exist_ok=True)
     # Beside the output, as a node's own temporary folder is often too small for a genome's reads.
-    with TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        sam = Path(scratch, "mapped.sam.gz")
+    with scratch_path(Path(bam).absolute()) as scratch:
+        scratch.mkdir()
+        sam = scratch / "mapped.sam.gz"
         _indexes[index] = minibwa.Index.load(index)
         contigs = _indexes[index].contigs()
         try:

@@ -1,18 +1,27 @@
 """Compiling with Numba, and keeping the machine code between runs."""
 
+import hashlib
+import logging
 import os
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
 import platformdirs
-from filelock import FileLock
+from numba.core.serialize import dumps
 from numba.extending import register_jitable
 
 from warploci.device.simd import INSTRUCTION_SET, NUMBA_CONFIG, PROCESSOR
 from warploci.digest import file_digest
+from warploci.formats.output import atomic_path
+
+logger = logging.getLogger(__name__)
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path:
@@ -32,19 +41,42 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     finally:
         NUMBA_CONFIG.CACHE_DIR = previous
-    _save_in_turn(compiled._cache)
+    compiled._cache._cache_file = _CodeFiles(folder, compiled._cache._impl.filename_base)
     return compiled
 
 
-def _save_in_turn(cache: Any) -> None:
-    """Two jobs that save different signatures at once would otherwise pick the same file name."""
-    save = cache.save_overload
+class _CodeFiles:
+    """A file with a checksum for each signature of a function.
 
-    def locked(signature: Any, code: Any) -> None:
-        with FileLock(Path(cache.cache_path) / "lock"):
-            save(signature, code)
+    Numba's own numbers its files in an index, so jobs that are killed, or save at once, can mix them up.
+    """
 
-    cache.save_overload = locked
+    def __init__(self, folder: Path, name: str) -> None:
+        self._folder, self._name = folder, name
+
+    def _path(self, key: Any) -> Path:
+        return self._folder / f"{self._name}.{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.code"
+
+    def load(self, key: Any) -> Any:
+        """None has the function compiled, and saved again."""
+        with suppress(OSError):
+            content = self._path(key).read_bytes()
+            if hashlib.sha256(content[_CHECKSUM_BYTES:]).digest() == content[:_CHECKSUM_BYTES]:
+                stored_key, code = pickle.loads(content[_CHECKSUM_BYTES:])
+                return code if stored_key == key else None
+        return None
+
+    def save(self, key: Any, code: Any) -> None:
+        content = dumps((key, code))
+        try:
+            with atomic_path(self._path(key)) as unfinished:
+                unfinished.write_bytes(hashlib.sha256(content).digest() + content)
+        except OSError as error:
+            logger.warning("A kernel could not be cached, so the next job compiles it again. %s", error)
+
+    def flush(self) -> None:
+        for path in self._folder.glob(f"{self._name}.*.code"):
+            path.unlink(missing_ok=True)
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
