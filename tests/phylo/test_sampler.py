@@ -13,9 +13,10 @@ from phylo import textbook
 from phylo.pedigrees import sibships
 from warploci.device.select import Device, use
 from warploci.errors import InputError
+from warploci.formats import checkpoints
 from warploci.formats.genotypes import Genotypes
-from warploci.phylo import checkpoint, state
 from warploci.phylo import sampler as sampler_module
+from warploci.phylo import state
 from warploci.phylo.analysis import Options, infer_tree, sample_posterior
 from warploci.phylo.diagnostics import effective_size, scale_reduction
 from warploci.phylo.engines import Engine, Room
@@ -330,8 +331,8 @@ def test_a_killed_or_extended_run_is_an_unbroken_one(three_genes, tmp_path, monk
     samples(1250, checkpoint=path)
     samples(7003, checkpoint=path)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoint, "SAVE_SECONDS", 0)
-        patch.setattr(checkpoint, "_LEAST_SAMPLING_A_SAVE", 0)
+        patch.setattr(checkpoints, "SAVE_SECONDS", 0)
+        patch.setattr(checkpoints, "_LEAST_WORK_A_SAVE", 0)
         begin = History.begin_stage
 
         def begin_or_die(history):

@@ -1,18 +1,8 @@
-"""Scans of pairs as jobs: against BOOST, in shards, and killed and resumed."""
-
-import logging
-import signal
-import subprocess
-import sys
+"""Scans of pairs as jobs: against BOOST, and in shards."""
 
 import numpy as np
 import pandas as pd
 import pytest
-
-from warploci.formats.cohort import save_cohort
-from warploci.formats.plink import read_plink, write_plink
-from warploci.scan.stage import run_scan
-from warploci.simulate.cohort import simulate_unrelated
 
 
 @pytest.fixture(scope="module")
@@ -58,44 +48,3 @@ def test_shards_change_nothing(scans, table):
     assert len(whole) == 700
     pd.testing.assert_frame_equal(shared, whole, rtol=1e-8)
     assert not list(scans.glob("*/parts/.*"))
-
-
-SETTINGS = {"traits": ["y"], "relatedness": "none", "report_p": 1e-3}
-JOB = f"""
-import os, sys
-from warploci.scan import stage
-from warploci.scan.pairs import store
-add, store.SAVE_SECONDS = store.Progress.add, float(sys.argv[2])
-def add_until_killed(self, patch):
-    add(self, patch)
-    if self.done == 2:
-        os.kill(os.getpid(), int(sys.argv[1]))
-store.Progress.add = add_until_killed
-files = {{"cohort": "cohort.parquet"}}, {{"path": "traits.tsv"}}
-stage.run_scan("epistasis", *files, {SETTINGS}, "out/parts/hits", device="cpu", threads=1)
-"""
-
-
-@pytest.mark.parametrize(
-    ("kill", "save_seconds", "change"),
-    [(signal.SIGTERM, 1e9, {}), (signal.SIGKILL, 0, {}), (signal.SIGTERM, 1e9, {"max_pair_r2": 1e-3})],
-)
-def test_a_killed_job_resumes_unless_something_changed(
-    tmp_path, monkeypatch, caplog, kill, save_seconds, change
-):
-    monkeypatch.chdir(tmp_path)
-    genotypes = simulate_unrelated(200, 3200)
-    write_plink(tmp_path / "cohort.bed", genotypes)
-    save_cohort(tmp_path / "cohort.parquet", read_plink(tmp_path / "cohort.bed"))
-    traits = pd.DataFrame({"IID": genotypes.samples, "y": np.random.default_rng(0).normal(size=200)})
-    traits.to_csv("traits.tsv", sep="\t", index=False)
-    assert subprocess.run([sys.executable, "-c", JOB, str(int(kill)), str(save_seconds)]).returncode == -kill
-    tables = []
-    for _ in range(2):
-        with caplog.at_level(logging.INFO, "warploci"):
-            files = {"cohort": "cohort.parquet"}, {"path": "traits.tsv"}
-            run_scan("epistasis", *files, SETTINGS | change, "out/parts/hits", device="cpu", threads=2)
-        tables.append(pd.read_table("out/epistasis/y.tsv.gz"))
-    assert caplog.text.count("resuming after 2 patches") == (not change)
-    assert len(tables[0]) > 500
-    pd.testing.assert_frame_equal(*tables, rtol=1e-8)

@@ -6,6 +6,7 @@ from warploci.calling.caller import Alignments, Options, call_shard
 from warploci.calling.ploidy import Copies
 from warploci.calling.summary import warn_of_empty_samples, write_summary
 from warploci.device.select import Device
+from warploci.formats.checkpoints import checkpoint_beside
 from warploci.formats.output import StrPath
 from warploci.formats.reference import contig_lengths
 from warploci.formats.vcf_files import indexed_vcf
@@ -31,6 +32,8 @@ def call_variants(
     threads: int | None = None,
 ) -> None:
     """Call a cohort's SNPs and indels jointly, and write `vcf` (.vcf.gz) and its index.
+
+    A call that was stopped goes on from a hidden checkpoint beside `vcf`.
 
     Parameters
     ----------
@@ -76,16 +79,18 @@ def call_variants(
         seed,
         gvcf,
     )
-    with indexed_vcf(vcf, contig_lengths(reference)) as partial:
-        tally = call_shard(
-            reference,
-            alignments,
-            partial,
-            options,
-            is_tallied=summary is not None,
-            device=device,
-            threads=threads,
-        )
-    warn_of_empty_samples(list(alignments), tally)
-    if summary is not None:
-        write_summary(summary, list(alignments), tally)
+    with checkpoint_beside(vcf) as checkpoint:
+        with indexed_vcf(vcf, contig_lengths(reference)) as partial:
+            tally = call_shard(
+                reference,
+                alignments,
+                partial,
+                checkpoint,
+                options,
+                is_tallied=summary is not None,
+                device=device,
+                threads=threads,
+            )
+        warn_of_empty_samples(list(alignments), tally)
+        if summary is not None:
+            write_summary(summary, list(alignments), tally)

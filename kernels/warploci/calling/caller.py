@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +26,12 @@ from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
 from warploci.formats.bam import AlignmentPath, Source, find_sources
 from warploci.formats.bed import read_bed
+from warploci.formats.checkpoints import Checkpoint, Saved, job_key
 from warploci.formats.genome import Genome, Spans, clipped, merged
 from warploci.formats.output import StrPath
 from warploci.formats.read_stream import STEP, ReadCounts, ReadFilter, ReadStream
 from warploci.formats.vcf_calls import vcf_header
-from warploci.formats.vcf_files import write_part
+from warploci.formats.vcf_files import append_blocks
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +51,7 @@ _OPEN_BAM_BYTES, _OPEN_CRAM_BYTES, _HEADER_BYTES_A_CONTIG, _MOST_OPEN_BYTES = (
 )
 _JOINED_GAP = 16 * STEP  # reading on through so much costs less than a seek
 _PAIR_HMM_SECONDS_A_FILE_BYTE = 1e-9
+_RECORDS = "records.bgz"
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,37 @@ def _spans_to_read(spans: Spans, start: int, stop: int) -> Spans:
     return clipped(merged(wide) - np.array([0, _JOINED_GAP]), start - MARGIN, stop + MARGIN)
 
 
+class _Written:
+    """The records before the place `done`, and their tally. The last of their text waits for a full block."""
+
+    def __init__(self, checkpoint: Checkpoint, header: str, samples: int) -> None:
+        self._checkpoint, self.done, self._text = checkpoint, 0, header.encode()
+        self.tally, self._is_finished = Tally.zeros(samples), False
+        if saved := checkpoint.load():
+            self.done, self._is_finished = saved.about["done"], saved.about["is_finished"]
+            self._text, self.tally = saved.arrays.pop("text").tobytes(), Tally(**saved.arrays)
+        self._path = checkpoint.growing_file(_RECORDS)
+
+    def saved(self) -> Saved:
+        arrays = self.tally._asdict() | {"text": np.frombuffer(self._text, np.uint8)}
+        return Saved({"done": self.done, "is_finished": self._is_finished}, arrays)
+
+    def add(self, stop: int, text: str, tally: Tally) -> None:
+        with self._checkpoint.step():
+            self.done, self._text = stop, append_blocks(self._path, self._text + text.encode())
+            self.tally.add(tally)
+
+    def finish(self) -> None:
+        if not self._is_finished:
+            with self._checkpoint.step():
+                self._is_finished, self._text = True, append_blocks(self._path, self._text, is_last=True)
+
+
 def call_shard(
     reference: StrPath,
     alignments: Alignments,
-    part: StrPath,
+    part: Path,
+    checkpoint: Checkpoint,
     options: Options,
     shard: tuple[int, int] = (0, 1),
     *,
@@ -143,10 +171,14 @@ def call_shard(
     file_bytes = sum(Path(source.path).stat().st_size for source in sources) // shard[1]
     to_read = genome.contigs if is_tallied else setup.targets
     indexes: dict[int, int] = {}
-    own, turn, total = threading.local(), threading.Lock(), Tally.zeros(len(samples))
+    own, turn = threading.local(), threading.Lock()
+    inputs = [reference, *filter(None, [options.targets]), *(source.path for source in sources)]
+    checkpoint.depend_on(job_key(__name__, inputs, alignments, options, shard, is_tallied))
+    header = vcf_header(genome.lengths, samples, filter_descriptions(setup.limits), BANDS * options.gvcf)
+    written = _Written(checkpoint, header * (shard[0] == 0), len(samples))
     deep_pieces = threading.Semaphore(max(_MOST_BASES // deepest_window(len(samples), options.max_depth), 1))
 
-    def call_piece(piece: tuple[int, int]) -> str:
+    def call_piece(piece: tuple[int, int]) -> tuple[int, str, Tally]:
         if not hasattr(own, "stream"):
             with turn:
                 own.stream = ReadStream(sources, genome, indexes, held)
@@ -159,13 +191,12 @@ def call_shard(
             outgrow = cache(lambda: permits.enter_context(deep_pieces))
             windows = read_windows(own.stream, *piece, window_bases, options.max_depth, outgrow)
             text = "".join(call_window(window, setup, tally, Device(1, chosen.card)) for window in windows)
-        with turn:
-            total.add(tally)
-        return text
+        return piece[1], text, tally
 
     with (
         use(device, threads, cpu_seconds=file_bytes * _PAIR_HMM_SECONDS_A_FILE_BYTE) as chosen,
         ExitStack() as held,
+        checkpoint.keeping(written.saved),
     ):
         workers = _workers(sources, genome, chosen.threads)
         window_bases = max(
@@ -179,14 +210,15 @@ def call_shard(
             ),
             (stop - start) >> 24,
         )
-        texts: Any = map_batches(
-            call_piece,
-            cut_pieces(to_read, start, stop, pieces + 1),
-            chosen,
-            label="Calling variants",
-            workers=workers,
-        )
-        header = vcf_header(genome.lengths, samples, filter_descriptions(setup.limits), BANDS * options.gvcf)
-        with closing(texts):  # the threads end before their files are closed
-            write_part(part, chain([header] * (shard[0] == 0), texts))
-    return total
+        left = [
+            (max(first, written.done), end)
+            for first, end in cut_pieces(to_read, start, stop, pieces + 1)
+            if end > written.done
+        ]
+        called: Any = map_batches(call_piece, left, chosen, label="Calling variants", workers=workers)
+        with closing(called):  # the threads end before their files are closed
+            for piece in called:
+                written.add(*piece)
+        written.finish()
+    checkpoint.hand_over(_RECORDS, part)
+    return written.tally

@@ -10,6 +10,7 @@ from warploci.calling.api import call_variants
 from warploci.calling.caller import Alignments, Options, call_shard
 from warploci.calling.summary import warn_of_empty_samples, write_summary
 from warploci.calling.tally import Tally
+from warploci.formats.checkpoints import checkpoint_beside
 from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.reference import contig_lengths
 from warploci.formats.vcf_files import join_parts
@@ -26,11 +27,12 @@ def run_shard(
     device: str,
     threads: int,
 ) -> None:
-    with atomic_path(part) as records, atomic_path(counts) as tallied:
+    with checkpoint_beside(part) as checkpoint, atomic_path(part) as records, atomic_path(counts) as tallied:
         tally = call_shard(
             reference,
             alignments,
             records,
+            checkpoint,
             Options(**options),
             shard,
             is_tallied=True,

@@ -1,5 +1,6 @@
 """Compressing, joining and indexing the VCF files that calling writes."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,11 +11,18 @@ import pysam
 from warploci.formats.output import StrPath, indexed_path
 from warploci.formats.reference import needs_csi
 
+_BLOCK_BYTES, _END_MARK_BYTES = 0xFF00, 28  # of BGZF, as htslib writes it
 
-def write_part(path: StrPath, texts: Iterable[str]) -> None:
-    with pysam.BGZFile(str(Path(path).absolute()), "wb", None) as file:
-        for text in texts:
-            file.write(text.encode())
+
+def append_blocks(path: Path, text: bytes, *, is_last: bool = False) -> bytes:
+    """Compress whole blocks and return the rest, so that the file does not show how the text was cut."""
+    whole = len(text) if is_last else len(text) - len(text) % _BLOCK_BYTES
+    if whole or is_last:
+        with pysam.BGZFile(str(path.absolute()), "ab", None) as file:
+            file.write(text[:whole])
+        if not is_last:
+            os.truncate(path, path.stat().st_size - _END_MARK_BYTES)
+    return text[whole:]
 
 
 @contextmanager

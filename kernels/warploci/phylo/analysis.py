@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from warploci.device.pipeline import Progress
 from warploci.device.select import Device, card_properties, use, with_more_cards
+from warploci.formats.checkpoints import Checkpoint
 from warploci.formats.output import StrPath
-from warploci.phylo.checkpoint import Checkpoint, analysis_key
+from warploci.phylo.checkpoint import analysis_key
 from warploci.phylo.history import History
 from warploci.phylo.posterior import GENERATIONS_A_TAXON, TreePosterior
 from warploci.phylo.priors import DEFAULT_BRANCH_PRIOR, parse_priors
@@ -70,19 +71,18 @@ def _sample(
     progress = Progress("Sampling trees", limit - sampler.generation)
     while True:
         while steps := min(sampler.stride, min(limit, history.stage_end) - sampler.generation):
-            history.advance(sampler.generation + steps, pool)
-            if checkpoint.is_due:
-                checkpoint.save(history.saved())
+            with checkpoint.step():
+                history.advance(sampler.generation + steps, pool)
             if not stops_early:
                 progress.advance(steps)
         posterior = history.posterior()
         may_stop = stops_early and sampler.generation >= posterior.least_generations
         if sampler.generation == limit or (may_stop and posterior.converged):
-            checkpoint.save(history.saved())
             return posterior
         if stops_early:
             logger.info("Generation %d: %s", sampler.generation, _describe(posterior))
-        history.begin_stage()
+        with checkpoint.step():
+            history.begin_stage()
 
 
 def sample_posterior(
@@ -97,7 +97,7 @@ def sample_posterior(
     checkpoint = Checkpoint(
         options.checkpoint, analysis_key(problem, priors, runs, options.chains, options.seed)
     )
-    if (saved := checkpoint.load()) and saved.counters["generation"] > limit:
+    if (saved := checkpoint.load()) and saved.about["counters"]["generation"] > limit:
         logger.info("%s is past generation %d, so the analysis starts afresh", options.checkpoint, limit)
         saved = None
     gain = generation_seconds(problem, runs * (options.chains or _USUAL_CHAINS)) - _GPU_GENERATION_SECONDS * (
@@ -109,7 +109,8 @@ def sample_posterior(
         with_more_cards(chosen, options.gpus) as devices,
         ThreadPoolExecutor(chosen.threads) as pool,
     ):
-        chains = saved.counters["chains"] if saved else options.chains or _chains_for(problem, runs, chosen)
+        chains = saved.about["counters"]["chains"] if saved else options.chains
+        chains = chains or _chains_for(problem, runs, chosen)
         logger.info(
             "%d taxa, %d site patterns, %s: %d runs of %d chains on %s",
             taxa, problem.pattern_count, problem.description, runs, chains, chosen.name,
@@ -123,7 +124,8 @@ def sample_posterior(
             logger.info("Going on from generation %d", sampler.generation)
         else:
             sampler.start(pool)
-        posterior = _sample(history, limit, is_open, checkpoint, pool)
+        with checkpoint.keeping(history.saved, at_end=True):
+            posterior = _sample(history, limit, is_open, checkpoint, pool)
     if posterior.converged:
         logger.info("Converged in %d generations: %s", sampler.generation, _describe(posterior))
     else:

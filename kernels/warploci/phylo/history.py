@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from warploci.phylo.checkpoint import Saved
+from warploci.formats.checkpoints import Saved
 from warploci.phylo.parameters import named_traces
 from warploci.phylo.posterior import BURN_IN, TreePosterior
 from warploci.phylo.problem import Problem
@@ -73,10 +73,11 @@ class History:
             "interval": self.interval,
             "charted": self._charted,
         }
-        return Saved(counters | {"chains": self.sampler.rungs}, self._arrays())
+        return Saved({"counters": counters | {"chains": self.sampler.rungs}}, self._arrays())
 
     def restore(self, saved: Saved) -> None:
-        self.sampler.generation, self.interval = saved.counters["generation"], saved.counters["interval"]
+        counters = saved.about["counters"]
+        self.sampler.generation, self.interval = counters["generation"], counters["interval"]
         for name, array in self._arrays().items():
             array[:] = saved.arrays[name]
-        self._chart(saved.counters["charted"])
+        self._chart(counters["charted"])

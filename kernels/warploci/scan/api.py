@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,16 @@ import pyarrow as pa
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
 from warploci.errors import InputError, suggest
+from warploci.formats.checkpoints import Checkpoint
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.output import StrPath
 from warploci.formats.predictors import as_predictors
 from warploci.mixed.records import FrameRecords
+from warploci.scan.done import Done, model_forms
 from warploci.scan.hits import TAIL, adjusted
 from warploci.scan.inputs import Inputs
-from warploci.scan.markers import scan_single_markers
-from warploci.scan.pairs.store import WHOLE, Share, merged
+from warploci.scan.markers import Step, scan_single_markers
+from warploci.scan.pairs.store import Share, merged
 from warploci.scan.records import TraitGroup, group_traits
 from warploci.scan.results import BestRows, take
 from warploci.scan.settings import BY_ENVIRONMENT, MOST_TRAIT_TABLES, PAIR_TESTS, TESTS, ScanSettings
@@ -57,6 +60,27 @@ def best_of_pairs(
     )
 
 
+def _take_steps(
+    scan: Callable[[Done], Iterator[Step]],
+    hits: BestRows,
+    write: Callable[[str, Any], None],
+    checkpoint: Checkpoint,
+) -> None:
+    """Hits are added here and not by the workers, so that those which are saved match the tables."""
+    saved = checkpoint.load()
+    done = Done(saved.about["done"] if saved else {})
+    if saved:
+        hits.restore(saved)
+    with checkpoint.keeping(lambda: hits.saved(done=done.counts)):
+        for step in scan(done):
+            with checkpoint.step():
+                for outcome in step.outcomes:
+                    hits.add(outcome.hits, outcome.tests)
+                    for name, encoded in outcome.encoded:
+                        write(name, encoded)
+                done.add(step.trait, step.markers, step.length)
+
+
 def run_test(
     test: str,
     inputs: Inputs,
@@ -66,7 +90,7 @@ def run_test(
     device: str | Device,
     threads: int | None,
     *,
-    share: Share = WHOLE,
+    checkpoint: Checkpoint | None = None,
     shards: Sequence[StrPath] = (),
 ) -> pa.Table:
     """Pass each trait's table, part by part, through `encode` (in a worker) to `write` (in order).
@@ -78,11 +102,13 @@ def run_test(
     tables, hits = Tables(inputs.tested), BestRows(settings.report_p, settings.max_rows, ("trait", "marker1"))
     with_tables = len(traits) <= MOST_TRAIT_TABLES
     with use(device, threads, cpu_seconds(test, inputs, len(traits), settings)) as chosen:
+        checkpoint = checkpoint or Checkpoint()
+        checkpoint.depend_on(model_forms(groups, settings, chosen))
         if test in PAIR_TESTS:
             for name, best in (
                 merged(shards, traits, settings)
                 if shards
-                else best_of_pairs(inputs, groups, settings, chosen, share)
+                else best_of_pairs(inputs, groups, settings, chosen, Share(checkpoint_of=checkpoint.part))
             ):
                 rows = best.rows()
                 hits.add(rows | {"trait": np.full(len(rows[TAIL]), traits[name])}, best.tests)
@@ -96,10 +122,8 @@ def run_test(
                         write(name, part)
         else:
             encoder = (lambda rows: encode(tables.of_markers(rows))) if with_tables else None
-            for name, encoded in scan_single_markers(
-                test, inputs, groups, traits, settings, hits, encoder, chosen
-            ):
-                write(name, encoded)
+            scan = partial(scan_single_markers, test, inputs, groups, traits, settings, hits, encoder, chosen)
+            _take_steps(scan, hits, write, checkpoint)
     rows = hits.rows()
     if hits.was_cut:
         logger.warning(

@@ -43,6 +43,12 @@ class Inputs:
         return replace(self, tested=tested, background=background, components=components)
 
 
+def input_paths(files: Mapping[str, Any], phenotypes: Mapping[str, Any]) -> list[Any]:
+    """All the files that `load_inputs` is given."""
+    named = [*files.values(), phenotypes["path"]]
+    return [path for each in named for path in (each if isinstance(each, list) else [each]) if path]
+
+
 def load_inputs(
     files: Mapping[str, Any], phenotypes: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> tuple[Inputs, ScanSettings]:

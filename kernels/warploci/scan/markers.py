@@ -1,9 +1,9 @@
 """Tests of one marker at a time: additive, dominance, and by environment."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from warploci.device.select import Device, download
 from warploci.errors import InputError
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, map_blocks, read_block
+from warploci.scan.done import Done
 from warploci.scan.hits import TAIL
 from warploci.scan.inputs import Inputs
 from warploci.scan.least_squares import ALIASED, Sums, Tests, explaining, f_tests
@@ -34,6 +35,23 @@ _CANDIDATE_SHARE = 0.6
 _FEW_TRAITS = 32
 
 
+class Outcome(NamedTuple):
+    """Of so many `tests`: the rows that may be hits, and each trait's encoded rows."""
+
+    hits: Rows
+    tests: int
+    encoded: list[tuple[str, Any]]
+
+
+class Step(NamedTuple):
+    """The outcomes for the next `length` of a null model's `markers`. `trait` is its last."""
+
+    trait: str
+    markers: NDArray[np.intp]
+    length: int
+    outcomes: list[Outcome]
+
+
 def with_heterozygotes(block: Block) -> list[Any]:
     """The centred dosage, and the centred nearness to one copy."""
     xp, additive, called = block.device.xp, block.dense(), ~block.absent()
@@ -51,6 +69,7 @@ class SingleMarkerScan:
 
     Rows have a column `marker1`, an index into `tested`, and hits also `trait`, an index into `traits`.
     With no `encode`, only hits are finished, which is far quicker for thousands of traits.
+    It begins after what is `done`. The caller adds each step to that, and to `hits`.
     """
 
     test: str  # gwas, dominance or gxe
@@ -62,24 +81,27 @@ class SingleMarkerScan:
     hits: BestRows
     encode: Encoder | None
     device: Device
+    done: Done = field(default_factory=Done)
 
 
 class MarkerScan(SingleMarkerScan):
     """For quantitative traits."""
 
-    def run(self, nulls: Iterable[NullModel] | None = None) -> Iterator[tuple[str, Any]]:
-        """Yield a trait and its next encoded rows. `nulls` stand in for the groups' own null models."""
-        nulls = nulls or null_models(self.tested, self.background, self.groups, self.settings, self.device)
-        for null in nulls:
-            yield from self._scan(null.linear, null.mixed, null.markers)
+    def run(self) -> Iterator[Step]:
+        for null in null_models(
+            self.tested, self.background, self.groups, self.settings, self.device, done=self.done
+        ):
+            yield from self.with_null(null, self.done.count(null.linear.group.traits[-1], null.markers))
 
-    def _scan(
-        self, model: LinearModel, mixed: MixedModel | None, markers: NDArray
-    ) -> Iterator[tuple[str, Any]]:
+    def with_null(self, null: NullModel, start: int) -> Iterator[Step]:
+        """From its marker number `start` on."""
+        markers, model, mixed = null.markers[start:], null.linear, null.mixed
+        if not len(markers):
+            return
         names, width = model.group.traits, model.multipliers.shape[1]
         genotypes = self.tested.subset(markers=markers, samples=model.group.samples)
 
-        def compute(block: Block, part: slice) -> list[tuple[str, Any]]:
+        def compute(block: Block, part: slice) -> list[Outcome]:
             if not (model.drops_missing and block.missing_total and len(names) > _FEW_TRAITS):
                 return self._test_block(block, markers[part], model, mixed)
             # Dropping calls needs room for every trait times every covariate, so fewer markers at a time.
@@ -93,19 +115,18 @@ class MarkerScan(SingleMarkerScan):
         if mixed is not None:
             floats += 3 * mixed.rotation.values.shape[1] + 30 * width**2
             logger.debug("%s: heritability %.4f under the null model", names[0], mixed.heritability(0))
-        for encoded in map_blocks(
-            compute,
+        yield from map_blocks(
+            lambda block, part: Step(names[-1], null.markers, len(block), compute(block, part)),
             genotypes,
             self.device,
             label=f"Scanning {names[0]}",
             floats_per_marker=floats,
             only_times_columns=self.test != "dominance",
-        ):
-            yield from encoded
+        )
 
     def _test_block(
         self, block: Block, markers: NDArray, model: LinearModel, mixed: MixedModel | None
-    ) -> list[tuple[str, Any]]:
+    ) -> list[Outcome]:
         factors, names = with_heterozygotes(block) if self.test == "dominance" else None, model.group.traits
         dropped = block.absent() if factors and model.drops_missing and block.missing_total else None
         sums, records = model.dense_sums(factors, dropped) if factors else model.marker_sums(block)
@@ -120,16 +141,16 @@ class MarkerScan(SingleMarkerScan):
             return self._report(mixed.at_held_ratio(sums, rotated), names, shared, model)
         if self.encode is None and len(sums.gram) == 1 and isinstance(mixed, SpectralModel):
             return self._refit_candidates(mixed, sums, rotated, shared)
-        encoded = []
+        outcomes = []
         for trait, name in enumerate(names):
-            encoded += self._report(mixed.refitted(sums, rotated, trait), [name], shared, model)
-        return encoded
+            outcomes += self._report(mixed.refitted(sums, rotated, trait), [name], shared, model)
+        return outcomes
 
     def _refit_candidates(
         self, mixed: SpectralModel, sums: Sums, rotated: Any, shared: Rows
-    ) -> list[tuple[str, Any]]:
+    ) -> list[Outcome]:
         """With thousands of traits, refit the ratio only where the null model's comes near a hit."""
-        model = mixed.linear
+        model, outcomes = mixed.linear, []
         testable = sums.gram[0, 0] > ALIASED * sums.sizes[0]
         least = _CANDIDATE_SHARE * least_share(self.hits.least_tail, 1, model.records)
         near = download((mixed.scores(sums, rotated) >= least) & testable)
@@ -139,13 +160,13 @@ class MarkerScan(SingleMarkerScan):
                 index = self.device.upload(chosen if len(chosen) else [0])
                 fit = mixed.refitted(sums.of_problems(index), rotated[index], trait)
                 made = 0 if trait else int(testable.sum()) * len(near)
-                self._report(fit, [name], take(shared, download(index)), model, made)
-        return []
+                outcomes += self._report(fit, [name], take(shared, download(index)), model, made)
+        return outcomes
 
     def _report(
         self, sums: Sums, names: list[str], shared: Rows, model: LinearModel, made: int | None = None
-    ) -> list[tuple[str, Any]]:
-        """Offer the hits, as the outcome of `made` tests, and encode the traits' rows."""
+    ) -> list[Outcome]:
+        """As the outcome of `made` tests, or else of all that could be made."""
         xp, tested = self.device.xp, max(1, model.multipliers.shape[1] - 1)
         if made is None:
             made = int((f_tests(sums.of_trait(0), tested, xp).tested > 0).sum()) * len(names)
@@ -159,8 +180,7 @@ class MarkerScan(SingleMarkerScan):
             rows = take(whole, (trait, marker))
             encoded = [(name, self.encode(shared | take(whole, n))) for n, name in enumerate(names)]
         numbers = np.array([self.traits[names[n]] for n in trait], np.intp)
-        self.hits.add(rows | {"trait": numbers, "marker1": shared["marker1"][marker]}, made)
-        return encoded
+        return [Outcome(rows | {"trait": numbers, "marker1": shared["marker1"][marker]}, made, encoded)]
 
     def _finish(self, tests: Tests, model: LinearModel) -> Rows:
         width, unit = model.multipliers.shape[1], 1 if self.test == "dominance" else self.tested.unit
@@ -179,8 +199,8 @@ def scan_single_markers(
     hits: BestRows,
     encode: Encoder | None,
     device: Device,
-) -> Iterator[tuple[str, Any]]:
-    """Yield each trait with its next encoded rows."""
+    done: Done,
+) -> Iterator[Step]:
     if test == "dominance" and inputs.tested.are_measurements:
         raise InputError(
             inputs.tested.source, "holds no genotypes to be dominant", "Remove the test dominance."
@@ -193,5 +213,5 @@ def scan_single_markers(
 
                 scan = BinaryScan
             yield from scan(
-                test, inputs.tested, inputs.background, own, traits, settings, hits, encode, device
+                test, inputs.tested, inputs.background, own, traits, settings, hits, encode, device, done
             ).run()

@@ -12,6 +12,7 @@ from warploci.device.select import Device
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import Block, Columns
 from warploci.genotypes.streamed import StreamedRelationship
+from warploci.scan.done import Done
 from warploci.scan.least_squares import Sums
 from warploci.scan.linear import LinearModel, needs_covariance
 from warploci.scan.matrix_free import matrix_free_models
@@ -70,23 +71,32 @@ def by_relatedness(
     settings: ScanSettings,
     device: Device,
     leaves_out: bool,
+    done: Done | None,
 ) -> Iterator[Model]:
     """Fit each group with the relationships of its samples: None, streamed, or a matrix for each fold.
 
     `prepare` gets a group with its relationships from all the markers. `dense_size` is that of the largest
-    matrix that its exact model would form. A streamed model leaves out its folds by itself.
+    matrix that its exact model would form. A streamed model leaves out its folds by itself. What is `done`
+    is passed over, but for a binary trait's first fold, which its others start from.
     """
-    everything, sharing = np.arange(tested.shape[0]), []
+    everything, sharing, done = np.arange(tested.shape[0]), [], done or Done()
 
     def exact(cohort: Genotypes, members: list[tuple[TraitGroup, NDArray]]) -> Iterator[Model]:
         related = Relationships(cohort, settings, device)
         fitters = [prepare(group, among(related.whole, places, device)) for group, places in members]
         for markers, left_out in folds(tested, cohort) if leaves_out else [(everything, np.array(False))]:
-            relationship = related.without(left_out)
-            for fit, (_, places) in zip(fitters, members, strict=True):
+            left = [
+                (fit, places)
+                for fit, (group, places) in zip(fitters, members, strict=True)
+                if not done.has_fold(group, markers) or (group.is_binary and markers[0] == 0)
+            ]
+            relationship = related.without(left_out) if left else None
+            for fit, places in left:
                 yield from fit(markers, among(relationship, places, device))
 
     for group in groups:
+        if done.has_all(group, len(everything)):
+            continue
         if settings.relatedness == "none":
             yield from prepare(group, None)(everything, None)
         elif not is_exact(size := dense_size(group), settings, device):
@@ -114,6 +124,7 @@ def null_models(
     device: Device,
     *,
     for_pairs: bool = False,
+    done: Done | None = None,
 ) -> Iterator[NullModel]:
     """One at a time, as they are large.
 
@@ -143,4 +154,4 @@ def null_models(
         )
 
     size = partial(_dense_size, settings=settings)
-    return by_relatedness(prepare, size, tested, background, groups, settings, device, leaves_out)
+    return by_relatedness(prepare, size, tested, background, groups, settings, device, leaves_out, done)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.device.select import download
+from warploci.formats.checkpoints import Saved
 from warploci.scan.hits import TAIL
 from warploci.scan.least_squares import Tests
 from warploci.scan.tails import f_tail
@@ -81,3 +82,13 @@ class BestRows:
             self.was_cut, self.least_tail = True, float(rows[TAIL][-1])
         self._parts, self._held = [rows], len(rows[TAIL])
         return rows
+
+    def saved(self, **about: Any) -> Saved:
+        rows = self.rows() if self._parts else {}
+        return Saved(about | {"tests": int(self.tests), "was_cut": self.was_cut}, rows)
+
+    def restore(self, saved: Saved) -> None:
+        """Add the saved rows, and take over their number of tests."""
+        if saved.arrays:
+            self.add(saved.arrays)
+        self.tests, self.was_cut = saved.about["tests"], self.was_cut or saved.about["was_cut"]

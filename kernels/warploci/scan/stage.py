@@ -1,6 +1,5 @@
 """One test of one scan, from files to files."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,24 +8,19 @@ from typing import Any
 from pyarrow import feather
 
 from warploci.device.select import use
+from warploci.formats.checkpoints import checkpoint_beside, job_key
 from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.results import encode_rows
 from warploci.scan.api import best_of_pairs, cpu_seconds, run_test, trait_groups
-from warploci.scan.inputs import load_inputs
-from warploci.scan.pairs.store import WHOLE, Share, job_key
-from warploci.scan.settings import PAIR_TESTS, table_name
+from warploci.scan.done import model_forms
+from warploci.scan.inputs import input_paths, load_inputs
+from warploci.scan.pairs.store import Share, keep_shard
+from warploci.scan.settings import table_name
 from warploci.scan.tables import Table
 
 
 def _encode(table: Table) -> tuple[list[str], bytes]:
     return list(table), encode_rows(list(table.values()), compress=True)
-
-
-def _share(output: StrPath, files: Mapping[str, Any], settings: list[Any], shard: int, shards: int) -> Share:
-    """The checkpoint is no declared output, as Snakemake would delete it when the job is killed."""
-    paths = [path for each in files.values() for path in (each if isinstance(each, list) else [each]) if path]
-    key = job_key(paths, *settings, shard, shards)
-    return Share(shard, shards, Path(output).with_name(f".{Path(output).name}.checkpoint"), key)
 
 
 def run_shard(
@@ -41,18 +35,20 @@ def run_shard(
     device: str,
     threads: int,
 ) -> None:
-    """Test one part of the pairs, counted from 0. The finished checkpoint becomes `folder`."""
+    """Test one part of the pairs, counted from 0."""
     inputs, chosen = load_inputs(files, phenotypes, settings)
-    groups, share = (
-        trait_groups(test, inputs, chosen),
-        _share(folder, files, [phenotypes, settings], shard, shards),
-    )
-    traits = sum(len(group.traits) for group in groups)
-    with use(device, threads, cpu_seconds(test, inputs, traits, chosen, shards)) as held:
+    groups = trait_groups(test, inputs, chosen)
+    traits = [name for group in groups for name in group.traits]
+    key = job_key(__name__, input_paths(files, phenotypes), test, phenotypes, settings, shard, shards)
+    with (
+        checkpoint_beside(folder, key) as checkpoint,
+        use(device, threads, cpu_seconds(test, inputs, len(traits), chosen, shards)) as held,
+    ):
+        checkpoint.depend_on(model_forms(groups, chosen, held))
+        share = Share(shard, shards, checkpoint.part)
         for _ in best_of_pairs(inputs, groups, chosen, held, share):
             pass
-    shutil.rmtree(folder, ignore_errors=True)
-    shutil.move(str(share.checkpoint), folder)
+        keep_shard(share, traits, folder)
 
 
 def run_scan(
@@ -71,22 +67,22 @@ def run_scan(
     With `shards` from `run_shard`, their pairs are merged and none is tested.
     """
     inputs, chosen = load_inputs(files, phenotypes, settings)
-    share = _share(hits, files, [phenotypes, settings], 0, 1) if test in PAIR_TESTS and not shards else WHOLE
+    key = job_key(__name__, input_paths(files, phenotypes), test, phenotypes, settings)
     folder = Path(hits).parent.parent / test
     folder.mkdir(parents=True, exist_ok=True)
     for stale in folder.glob("*.tsv.gz"):
         stale.unlink()
-    partials: dict[str, Path] = {}
-    with ExitStack() as finishing:
+    with checkpoint_beside(hits, key) as checkpoint, ExitStack() as finishing:
 
         def write(trait: str, part: tuple[list[str], bytes]) -> None:
-            if trait not in partials:
-                partials[trait] = finishing.enter_context(atomic_path(folder / table_name(trait)))
-                partials[trait].write_bytes(encode_rows([[name] for name in part[0]], compress=True))
-            with partials[trait].open("ab") as file:
+            with checkpoint.growing_file(table_name(trait)).open("ab") as file:
+                if not file.tell():
+                    file.write(encode_rows([[name] for name in part[0]], compress=True))
                 file.write(part[1])
 
-        found = run_test(test, inputs, chosen, _encode, write, device, threads, share=share, shards=shards)
+        found = run_test(
+            test, inputs, chosen, _encode, write, device, threads, checkpoint=checkpoint, shards=shards
+        )
         feather.write_feather(found, finishing.enter_context(atomic_path(hits)))
-    if share.checkpoint:
-        shutil.rmtree(share.checkpoint)
+        for name in checkpoint.growing_files:
+            checkpoint.hand_over(name, finishing.enter_context(atomic_path(folder / name)))

@@ -13,7 +13,7 @@ from warploci.scan.binary.null import LogisticNull
 from warploci.scan.binary.scores import Design, LinearScores, Scores, score_models
 from warploci.scan.binary.statistics import METHODS, MarkerTests
 from warploci.scan.hits import TAIL
-from warploci.scan.markers import SingleMarkerScan
+from warploci.scan.markers import Outcome, SingleMarkerScan, Step
 from warploci.scan.results import Rows
 from warploci.scan.tails import chi_square_tail
 
@@ -54,18 +54,17 @@ def _joined(pieces: Sequence[_Summed], device: Device) -> _Summed:
 class BinaryScan(SingleMarkerScan):
     """For groups of one binary trait each. Rows also name their `method`."""
 
-    def run(self) -> Iterator[tuple[str, Any]]:
-        """Yield a trait and its next encoded rows."""
+    def run(self) -> Iterator[Step]:
         models = score_models(
-            self.test, self.tested, self.background, self.groups, self.settings, self.device
+            self.test, self.tested, self.background, self.groups, self.settings, self.device, self.done
         )
         for model in models:
             yield from self._scan(*model)
 
-    def _scan(
-        self, markers: NDArray, null: LogisticNull, design: Design, scores: Scores
-    ) -> Iterator[tuple[str, Any]]:
+    def _scan(self, fold: NDArray, null: LogisticNull, design: Design, scores: Scores) -> Iterator[Step]:
         device, (name,) = self.device, null.group.traits
+        if not len(markers := fold[self.done.count(name, fold) :]):
+            return
         genotypes = self.tested.subset(markers=markers, samples=null.group.samples)
         wald = null.components is None and (self.test != "gxe" or self.settings.gxe_errors == "classical")
         tests = MarkerTests(genotypes, null, scores, design, wald)
@@ -73,15 +72,17 @@ class BinaryScan(SingleMarkerScan):
         def summed(block: Block, part: slice) -> _Summed:
             return _Summed(part, tests.sums(block) | {"mean": block.mean})
 
-        def finished(pieces: Sequence[_Summed]) -> list[tuple[str, Any]]:
+        def finished(pieces: Sequence[_Summed]) -> Step:
             part, sums = _joined(pieces, device)
             rows = self._finish(tests.of_sums(sums, part.start), design) | {"marker1": markers[part]}
             found = {column: rows[column] for column in ("beta", "standard_error", "statistic", "df", TAIL)}
             found |= {"joint": rows["joint"]} if "joint" in rows else {}
             found |= {"trait": np.full(len(markers[part]), self.traits[name]), "marker1": markers[part]}
-            self.hits.add(found, int(np.count_nonzero(rows["df"])))
             frequency = download(sums["mean"]) / (np.nan if self.tested.are_measurements else 2)
-            return [(name, self.encode(rows | {"effect_allele_frequency": frequency}))] if self.encode else []
+            rows |= {"effect_allele_frequency": frequency}
+            encoded = [(name, self.encode(rows))] if self.encode else []
+            outcome = Outcome(found, int(np.count_nonzero(rows["df"])), encoded)
+            return Step(name, fold, part.stop - part.start, [outcome])
 
         parts: Iterator[Any] = map_blocks(
             summed if device.is_gpu else lambda block, part: finished([summed(block, part)]),
@@ -95,8 +96,7 @@ class BinaryScan(SingleMarkerScan):
             runs = _runs(parts, min(_GPU_MARKERS, _GPU_FLOATS // tests.floats_to_test))
             workers = int(np.clip(device.free_bytes() // _GPU_WORKER_BYTES, 1, min(device.threads, 8)))
             parts = map_batches(finished, runs, device, label=f"Testing {name}", workers=workers)
-        for encoded in parts:
-            yield from encoded
+        yield from parts
 
     def _finish(self, found: Rows, design: Design) -> Rows:
         # With several environments there is no one effect.

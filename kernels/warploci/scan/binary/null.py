@@ -20,6 +20,7 @@ from warploci.genotypes.streamed import StreamedRelationship
 from warploci.mixed.steps import bounded_step
 from warploci.scan.binary.components import StreamedComponents, WorkingComponents
 from warploci.scan.covariance import reml_terms
+from warploci.scan.done import Done
 from warploci.scan.linear import orthonormal
 from warploci.scan.null_models import Fitter, by_relatedness
 from warploci.scan.records import TraitGroup
@@ -189,6 +190,7 @@ def logistic_nulls(
     device: Device,
     *,
     for_pairs: bool = False,
+    done: Done | None = None,
 ) -> Iterator[tuple[NDArray[np.intp], LogisticNull]]:
     """Indexes into `tested` with the model that holds for them.
 
@@ -200,12 +202,21 @@ def logistic_nulls(
         def fit(markers: NDArray[np.intp], relationship: Any) -> Iterator[tuple[NDArray, LogisticNull]]:
             start = starts[group.traits[0]]
             null = fit_null(group, settings, relationship, device, start)
-            starts[group.traits[0]] = replace(start, log_odds=null.log_odds, variances=null.variances)
+            if markers[0] == 0:  # later folds start from the first, so that a resumed scan can skip them
+                starts[group.traits[0]] = replace(start, log_odds=null.log_odds, variances=null.variances)
             yield markers, null
 
         return fit
 
     leaves_out = settings.relatedness == "loco" and not for_pairs
     return by_relatedness(
-        prepare, lambda group: len(group.owner), tested, background, groups, settings, device, leaves_out
+        prepare,
+        lambda group: len(group.owner),
+        tested,
+        background,
+        groups,
+        settings,
+        device,
+        leaves_out,
+        done,
     )

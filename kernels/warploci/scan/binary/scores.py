@@ -15,6 +15,7 @@ from warploci.scan.binary.components import StreamedComponents
 from warploci.scan.binary.dispersion import Dispersion, fit_dispersion, residual_share
 from warploci.scan.binary.null import LogisticNull, fit_logistic, logistic_nulls
 from warploci.scan.covariance import Covariance
+from warploci.scan.done import Done
 from warploci.scan.least_squares import Sums
 from warploci.scan.linear import LinearModel
 from warploci.scan.markers import with_heterozygotes
@@ -169,7 +170,12 @@ def _is_trial(group: TraitGroup, settings: ScanSettings) -> bool:
 
 
 def _marginal_scores(
-    group: TraitGroup, tested: Genotypes, background: Genotypes, settings: ScanSettings, device: Device
+    group: TraitGroup,
+    tested: Genotypes,
+    background: Genotypes,
+    settings: ScanSettings,
+    device: Device,
+    done: Done,
 ) -> Iterator[tuple[NDArray[np.intp], LogisticNull, Design, Scores]]:
     """Estimating equations (Liang and Zeger 1986, Biometrika 73:13), with a quantitative trait's covariance.
 
@@ -180,7 +186,7 @@ def _marginal_scores(
     level = np.unique(np.asarray(group.environment), return_inverse=True)[1]
     weights = (np.bincount(level, null.weights) / np.bincount(level))[level]
     working = replace(group, values=(null.residuals / weights)[:, None], is_binary=False)
-    for markers, model, mixed in null_models(tested, background, [working], settings, device):
+    for markers, model, mixed in null_models(tested, background, [working], settings, device, done=done):
         residuals = model.residuals[:, 0]
         total = float(residuals @ (residuals if mixed is None else download(mixed.projected(0))))
         variance = total / (model.records - model.rank)
@@ -199,13 +205,14 @@ def score_models(
     groups: list[TraitGroup],
     settings: ScanSettings,
     device: Device,
+    done: Done,
 ) -> Iterator[tuple[NDArray[np.intp], LogisticNull, Design, Scores]]:
     """Indexes into `tested`, with their null model and what scores them."""
     for group in groups:
         if _is_trial(group, settings):
-            yield from _marginal_scores(group, tested, background, settings, device)
+            yield from _marginal_scores(group, tested, background, settings, device, done)
     others = [group for group in groups if not _is_trial(group, settings)]
-    for markers, null in logistic_nulls(tested, background, others, settings, device):
+    for markers, null in logistic_nulls(tested, background, others, settings, device, done=done):
         components, design = null.components, Design(test, null.group, settings.drops_missing, device)
         if isinstance(components, StreamedComponents):
             folds = fold_numbers(tested, background) if settings.relatedness == "loco" else None

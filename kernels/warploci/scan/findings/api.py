@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from warploci.device.select import Device, use
 from warploci.errors import InputError
+from warploci.formats.checkpoints import Checkpoint
 from warploci.scan.findings.clumping import Clumper
 from warploci.scan.findings.joint import joint_models
 from warploci.scan.findings.loci import find_loci, judged_hits
@@ -42,13 +43,16 @@ def thresholds_of(
     permutations: int,
     device: str | Device,
     threads: int | None,
+    checkpoint: Checkpoint | None = None,
 ) -> pd.DataFrame:
     from warploci.scan.findings.permutations import permutation_thresholds
 
     markers, samples = inputs.tested.shape
     seconds = permutations * markers * samples * (markers / 1e11 if test in PAIR_TESTS else 1e-10)
     with use(device, threads, seconds) as chosen:
-        return permutation_thresholds(test, inputs, settings, permutations, chosen)
+        return permutation_thresholds(
+            test, inputs, settings, permutations, chosen, checkpoint or Checkpoint()
+        )
 
 
 def findings_of(

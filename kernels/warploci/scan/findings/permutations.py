@@ -5,10 +5,10 @@ scan's own engine then tests them, as so many traits of one group at the null mo
 """
 
 import logging
-import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,13 @@ from scipy.special import ndtri
 from warploci.device.pipeline import Progress
 from warploci.device.select import Device, download
 from warploci.errors import InputError
+from warploci.formats.checkpoints import Checkpoint, Saved
+from warploci.scan.done import Done, model_forms
 from warploci.scan.hits import SIGNIFICANCE, TAIL, probabilities
 from warploci.scan.inputs import Inputs
 from warploci.scan.markers import MarkerScan
 from warploci.scan.null_models import NullModel, null_models
+from warploci.scan.pairs.store import Share
 from warploci.scan.records import TraitGroup, group_traits
 from warploci.scan.relatedness import is_exact
 from warploci.scan.results import BestRows, Rows
@@ -82,7 +85,6 @@ class _Maxima(BestRows):
     def __init__(self, permutations: int, floor_p: float) -> None:
         super().__init__(floor_p, 1, ())
         self.tails, self._rank = np.full(permutations, -np.inf), int(SIGNIFICANCE * (permutations + 1) + 1e-9)
-        self._guard = threading.Lock()
 
     @property
     def threshold(self) -> float:
@@ -90,39 +92,103 @@ class _Maxima(BestRows):
         return float(np.partition(self.tails, -self._rank)[-self._rank])
 
     def add(self, rows: Rows, tests: int = 0) -> None:
-        with self._guard:
-            kept = rows[TAIL] >= self.least_tail
-            np.maximum.at(self.tails, rows["trait"][kept], rows[TAIL][kept])
-            self.least_tail = max(self.least_tail, self.threshold)
+        kept = rows[TAIL] >= self.least_tail
+        np.maximum.at(self.tails, rows["trait"][kept], rows[TAIL][kept])
+        self.raise_floor()
+
+    def raise_floor(self) -> None:
+        self.least_tail = max(self.least_tail, self.threshold)
+
+
+class _Round:
+    """One pass over the permutations of some traits, for p-values up to `floor_p`."""
+
+    def __init__(self, groups: list[TraitGroup], permutations: int, floor_p: float) -> None:
+        self.groups, self.floor_p, self.done = groups, floor_p, Done(times=permutations)
+        self.maxima = {name: _Maxima(permutations, floor_p) for group in groups for name in group.traits}
+
+    def saved(self, found: dict[str, float]) -> Saved:
+        about = {"found": found, "floor_p": self.floor_p, "done": self.done.counts}
+        return Saved(about, {"tails": np.array([each.tails for each in self.maxima.values()])})
+
+    def restore(self, saved: Saved) -> None:
+        self.done.counts.update(saved.about["done"])
+        for maxima, tails in zip(self.maxima.values(), saved.arrays["tails"], strict=True):
+            maxima.tails = tails
+            maxima.raise_floor()
 
 
 def _scan(
-    test: str, inputs: Inputs, null: NullModel, settings: ScanSettings, maxima: _Maxima, device: Device
-) -> None:
+    test: str,
+    inputs: Inputs,
+    null: NullModel,
+    settings: ScanSettings,
+    maxima: _Maxima,
+    tests_made: int,
+    checkpoint_of: Callable[[str], Checkpoint],
+) -> Iterator[tuple[list[Rows], int]]:
+    """Yield rows for `maxima`, with the markers that they finish times the permutations."""
     groups, numbers = [null.linear.group], {name: int(name) for name in null.linear.group.traits}
+    tested, background, device = inputs.tested, inputs.background, null.linear.device
     if test not in PAIR_TESTS:
-        scan = MarkerScan(
-            test, inputs.tested, inputs.background, groups, numbers, settings, maxima, None, device
-        )
-        list(scan.run([null]))
+        scan = MarkerScan(test, tested, background, groups, numbers, settings, maxima, None, device)
+        for step in scan.with_null(null, tests_made // len(numbers)):
+            yield [outcome.hits for outcome in step.outcomes], step.length * len(numbers)
         return
     from warploci.scan.pairs.run import scan_pairs
 
     only_best = replace(settings, report_p=float(probabilities(np.array(maxima.least_tail))), max_rows=1)
+    share = Share(checkpoint_of=checkpoint_of)
     for name, best in scan_pairs(
-        inputs.tested, inputs.background, groups, only_best, device, nulls=[null], pair_with=inputs.pair_with
+        tested, background, groups, only_best, device, nulls=[null], pair_with=inputs.pair_with, share=share
     ):
         tails = best.rows()[TAIL]
-        maxima.add({TAIL: tails, "trait": np.full(len(tails), numbers[name])})
+        yield [{TAIL: tails, "trait": np.full(len(tails), numbers[name])}], len(null.markers)
 
 
-def _batches(null: NullModel, permutations: int) -> Iterator[range]:
-    step = max(1, _VALUES_AT_ONCE // null.linear.multipliers.size)
-    return (range(start, min(start + step, permutations)) for start in range(0, permutations, step))
+def _batches(null: NullModel, done: Done, trait: str, for_pairs: bool) -> Iterator[tuple[range, int]]:
+    """The permutations that are left, with the tests that each batch of them has had."""
+    step, made = max(1, _VALUES_AT_ONCE // null.linear.multipliers.size), done.count(trait, null.markers)
+    whole = made // len(null.markers)
+    if whole < done.times:
+        for start in range(whole if for_pairs else whole - whole % step, done.times, step):
+            yield range(start, min(start + step, done.times)), max(made - start * len(null.markers), 0)
+
+
+def _go_through(
+    current: _Round,
+    test: str,
+    inputs: Inputs,
+    settings: ScanSettings,
+    binary: set[str],
+    device: Device,
+    checkpoint: Checkpoint,
+) -> None:
+    done, for_pairs = current.done, test in PAIR_TESTS
+    progress = Progress("Permutations", len(current.maxima) * done.times * inputs.tested.shape[0])
+    for null in null_models(
+        inputs.tested, inputs.background, current.groups, settings, device, for_pairs=for_pairs, done=done
+    ):
+        for trait, name in enumerate(null.linear.group.traits):
+            maxima = current.maxima[name]
+            checkpoint_of = partial(checkpoint.part, "pairs", name, current.floor_p)
+            for numbers, made in _batches(null, done, name, for_pairs):
+                permuted = permuted_null(null, trait, settings.seed, numbers, name in binary)
+                for found, tests in _scan(test, inputs, permuted, settings, maxima, made, checkpoint_of):
+                    with checkpoint.step():
+                        for rows in found:
+                            maxima.add(rows)
+                        done.add(name, null.markers, tests)
+                    progress.advance(tests)
 
 
 def permutation_thresholds(
-    test: str, inputs: Inputs, settings: ScanSettings, permutations: int, device: Device
+    test: str,
+    inputs: Inputs,
+    settings: ScanSettings,
+    permutations: int,
+    device: Device,
+    checkpoint: Checkpoint,
 ) -> pd.DataFrame:
     """For each trait, the p-value that the test's best marker or pair beats by chance 5% of the time."""
     check_permutations(permutations, "The scan", "permutations")
@@ -134,7 +200,6 @@ def permutation_thresholds(
         problem = f"{len(traits):,} traits would need over {MOST_PERMUTED_SCANS:,} permuted scans"
         raise InputError("The scan", problem, "Ask for fewer, or use the hits' `fdr`.", "permutations")
     count, for_pairs = inputs.tested.shape[0], test in PAIR_TESTS
-    found: dict[str, float] = {}
     if settings.relatedness == "loco" and not is_exact(inputs.tested.shape[1], settings, device):
         settings = replace(
             settings, relatedness="all"
@@ -143,20 +208,20 @@ def permutation_thresholds(
     floor_p = min(
         1, 1 / (count * min(count / 2, len(inputs.pair_with or ()) or count) if for_pairs else count / 10)
     )
-    while groups:
-        maxima = {name: _Maxima(permutations, floor_p) for group in groups for name in group.traits}
-        progress = Progress("Permutations", len(maxima) * permutations * count)
-        for null in null_models(
-            inputs.tested, inputs.background, groups, settings, device, for_pairs=for_pairs
-        ):
-            for trait, name in enumerate(null.linear.group.traits):
-                for numbers in _batches(null, permutations):
-                    permuted = permuted_null(null, trait, settings.seed, numbers, name in binary)
-                    _scan(test, inputs, permuted, settings, maxima[name], device)
-                    progress.advance(len(numbers) * len(null.markers))
-        found |= {name: each.threshold for name, each in maxima.items()}
-        groups = [group for group in groups if floor_p < 1 and any(found[name] < 0 for name in group.traits)]
-        floor_p = min(1, 30 * floor_p)
+    checkpoint.depend_on(settings.relatedness, model_forms(groups, settings, device))
+    found: dict[str, float] = {}
+    if saved := checkpoint.load():
+        found, floor_p = saved.about["found"], saved.about["floor_p"]
+    while groups := [group for group in groups if any(found.get(name, -1) < 0 for name in group.traits)]:
+        current = _Round(groups, permutations, floor_p)
+        if saved:
+            current.restore(saved)
+        with checkpoint.keeping(partial(current.saved, found)):
+            _go_through(current, test, inputs, settings, binary, device, checkpoint)
+        found = found | {name: each.threshold for name, each in current.maxima.items()}
+        if floor_p == 1:
+            break
+        saved, floor_p = None, min(1, 30 * floor_p)
     tails = np.array([found[name] if found[name] >= 0 else np.nan for name in traits])
     if (tails < -np.log10(settings.report_p)).any():
         logger.warning(

@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 from pyarrow import feather
 
+from warploci.formats.checkpoints import checkpoint_beside, job_key
 from warploci.formats.output import StrPath, atomic_path
 from warploci.formats.results import write_table
 from warploci.scan.findings.api import findings_of, thresholds_of
 from warploci.scan.findings.loci import ENDS
-from warploci.scan.inputs import load_inputs
+from warploci.scan.inputs import input_paths, load_inputs
 
 
 def _keep(table: pd.DataFrame, path: StrPath) -> None:
@@ -23,7 +24,10 @@ def run_permutations(
     files: Mapping[str, Any], params: Mapping[str, Any], output: StrPath, *, device: str, threads: int
 ) -> None:
     inputs, settings = load_inputs(files, params["phenotypes"], params["settings"])
-    _keep(thresholds_of(params["test"], inputs, settings, params["permutations"], device, threads), output)
+    test, permutations = params["test"], params["permutations"]
+    key = job_key(__name__, input_paths(files, params["phenotypes"]), dict(params))
+    with checkpoint_beside(output, key) as checkpoint:
+        _keep(thresholds_of(test, inputs, settings, permutations, device, threads, checkpoint), output)
 
 
 def run_findings(

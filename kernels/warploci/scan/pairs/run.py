@@ -131,8 +131,9 @@ class _PatchScan:
 def _scan_trait(exact: ExactPairs, name: str, pairs: PairSet, share: Share) -> BestRows:
     device, best, (tile, size) = exact.device, best_pairs(exact.settings), _sizes(exact, pairs)
     best.add(no_rows(), pairs.count)
-    progress, survivors = Progress(best, name, size, share), 0
-    with progress.saved():
+    checkpoint = share.checkpoint_of(name)
+    progress, survivors = Progress(best, size, checkpoint), 0
+    with checkpoint.keeping(progress.saved, at_end=True):
         if left := pairs.patch_count(progress.size) - progress.done:
             for found, passed in map_batches(
                 _PatchScan(exact, pairs, tile, best),
