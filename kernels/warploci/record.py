@@ -6,11 +6,13 @@ import os
 import platform
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from resource import RUSAGE_SELF, getrusage
 from typing import Any
 
 import warploci
@@ -83,6 +85,8 @@ def recorded(job: Any) -> Iterator[None]:
         "devices": sorted(watch.devices) or ["CPU"],
         "processor": f"{simd.PROCESSOR} ({simd.INSTRUCTION_SET})" if simd else platform.machine(),
         "threads": job.threads,
+        "cpu_seconds": round(time.process_time(), 2),
+        "peak_mb": getrusage(RUSAGE_SELF).ru_maxrss // (10**6 if sys.platform == "darwin" else 1000),
         "code": job.params.get("code"),
         "versions": _loaded_versions(),
     }
