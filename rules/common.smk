@@ -1,14 +1,15 @@
 # What every stage's rules share.
 
-import importlib.util
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from warploci.device.costs import Cost
 from warploci.digest import code_digest
 from warploci.errors import InputError, WarplociError
 from warploci.formats.column_stamps import column_stamp
 from warploci.formats.config import check_config
+from warploci.plan import Plan
 
 
 @contextmanager
@@ -30,28 +31,53 @@ with plain_errors():
         CONFIG_FILE,
     )
 
-# The node that submits often has no card, so `auto` asks for one wherever the GPU extra is installed.
-WANTS_GPU = settings["device"] == "gpu" or (
-    settings["device"] == "auto" and importlib.util.find_spec("cupy") is not None
-)
-GPUS = int(WANTS_GPU)
+# A workflow that imports this one may move its folders. Snakemake then moves all paths but those in params.
+placed = workflow.modifier.modify_path
+PLAN = Plan(settings, placed("results"))
+GPUS = int(PLAN.may_use_gpu)
 # Rules hand this over as a resource, not a param: it does not change results, so it should not rerun jobs.
 DEVICE = settings["device"]
 CPU_ENV = "../envs/cpu.yaml"
-DEVICE_ENV = "../envs/gpu.yaml" if WANTS_GPU else CPU_ENV
+DEVICE_ENV = "../envs/gpu.yaml" if GPUS else CPU_ENV
 
 CALLS = "results/variants/cohort.vcf.gz"
 COHORT = "results/genotypes/prepared/cohort.parquet"
 GRM_PREFIX = "results/genotypes/grm"
 GRM = multiext(GRM_PREFIX, ".grm.bin", ".grm.N.bin", ".grm.id")
 TARGETS = []
-# A workflow that imports this one may move its folders. Snakemake then moves all paths but those in params.
-placed = workflow.modifier.modify_path
 
 
 def growing(base, per_input_mb=0):
     """A memory or time request that grows with the input, and doubles with each attempt."""
     return lambda wildcards, input, attempt: int((base + per_input_mb * input.size_mb) * 2 ** (attempt - 1))
+
+
+def cost_of(method, *arguments):
+    """A job's cost by a method of the plan. It is found anew once the job's inputs are there."""
+
+    def cost(wildcards):
+        with plain_errors(), suppress(FileNotFoundError):
+            return method(*arguments)
+        return Cost()
+
+    return cost
+
+
+def threads_for(cost):
+    return lambda wildcards: cost(wildcards).threads
+
+
+def resources_for(cost):
+    """On a cluster, a job may use a card only if it asked for one."""
+
+    def resource(name):
+        return lambda wildcards, threads, attempt: PLAN.request(cost(wildcards), threads, attempt)[name]
+
+    def device(wildcards):
+        is_free = DEVICE == "auto" and not (workflow.non_local_exec or workflow.remote_exec)
+        return DEVICE if is_free or PLAN.asks_for_gpu(cost(wildcards)) else "cpu"
+
+    return {"device": device} | {name: resource(name) for name in ("gpu", "mem_mb", "runtime")}
 
 
 def require(section, place):

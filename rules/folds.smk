@@ -25,12 +25,9 @@ for fold_name, fold in FOLDS.items():
             f"logs/folds/{fold_name}.time.tsv"
         conda:
             DEVICE_ENV
-        threads: 16
+        threads: threads_for(cost_of(PLAN.folding, fold_name))
         resources:
-            mem_mb=fold_memory(fold),
-            runtime=growing(20, 2),
-            gpu=GPUS,
-            device=DEVICE,
+            **resources_for(cost_of(PLAN.folding, fold_name)),
         params:
             options={key: value for key, value in fold.items() if key not in ("sequences", "ct")},
             code=code_digest("warploci.rna.files"),

@@ -71,12 +71,9 @@ if "genotypes" in settings:
             "logs/genotypes/qc.time.tsv"
         conda:
             DEVICE_ENV
-        threads: 8
+        threads: threads_for(cost_of(PLAN.quality_control))
         resources:
-            mem_mb=growing(4000, 0.05),
-            runtime=growing(10, 0.001),
-            gpu=GPUS,
-            device=DEVICE,
+            **resources_for(cost_of(PLAN.quality_control)),
         params:
             settings={key: genotypes.get(key) for key in QC_KEYS},
             phenotypes=settings["phenotypes"] if "sex" in genotypes else None,
@@ -98,12 +95,9 @@ if "genotypes" in settings:
             "logs/genotypes/pca.time.tsv"
         conda:
             DEVICE_ENV
-        threads: 16
+        threads: threads_for(cost_of(PLAN.components))
         resources:
-            mem_mb=growing(4000, 0.1),
-            runtime=growing(20, 0.01),
-            gpu=GPUS,
-            device=DEVICE,
+            **resources_for(cost_of(PLAN.components)),
         params:
             components=genotypes["components"],
             max_r2=genotypes.get("pca_max_r2"),
@@ -124,12 +118,9 @@ if "genotypes" in settings:
             "logs/genotypes/kinship.time.tsv"
         conda:
             DEVICE_ENV
-        threads: 16
+        threads: threads_for(cost_of(PLAN.kinship))
         resources:
-            mem_mb=growing(4000, 0.05),
-            runtime=growing(20, 0.02),
-            gpu=GPUS,
-            device=DEVICE,
+            **resources_for(cost_of(PLAN.kinship)),
         params:
             min_kinship=genotypes["min_kinship"],
             code=GENOTYPE_CODE,
@@ -149,12 +140,9 @@ if "genotypes" in settings:
             "logs/genotypes/grm.time.tsv"
         conda:
             DEVICE_ENV
-        threads: 16
+        threads: threads_for(cost_of(PLAN.relationship))
         resources:
-            mem_mb=growing(4000, 2),
-            runtime=growing(20, 0.02),
-            gpu=GPUS,
-            device=DEVICE,
+            **resources_for(cost_of(PLAN.relationship)),
         params:
             kind=genotypes["grm"],
             code=GENOTYPE_CODE,

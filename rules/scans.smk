@@ -20,6 +20,8 @@ for scan_name, scan in settings.get("scans", {}).items():
         TARGETS += tables if isinstance(tables, list) else [str(tables)]
 
         parts, shards = f"results/scans/{scan_name}/parts", shard_count(scan, test)
+        test_cost = cost_of(PLAN.test, scan_name, test)
+        own_cost = cost_of(PLAN.merging, scan_name) if shards else test_cost
 
         if shards:
 
@@ -36,12 +38,9 @@ for scan_name, scan in settings.get("scans", {}).items():
                     f"logs/scans/{scan_name}/{test}.{{shard}}.time.tsv"
                 conda:
                     DEVICE_ENV
-                threads: 16
+                threads: threads_for(test_cost)
                 resources:
-                    mem_mb=growing(8000, 0.1),
-                    runtime=growing(60, 1),
-                    gpu=GPUS,
-                    device=DEVICE,
+                    **resources_for(test_cost),
                 params:
                     test=test,
                     phenotypes=settings["phenotypes"],
@@ -66,12 +65,9 @@ for scan_name, scan in settings.get("scans", {}).items():
                 f"logs/scans/{scan_name}/{test}.time.tsv"
             conda:
                 DEVICE_ENV
-            threads: 16
+            threads: threads_for(own_cost)
             resources:
-                mem_mb=growing(8000, 0.1),
-                runtime=growing(60, 1 if test in PAIR_TESTS and not shards else 0.02),
-                gpu=0 if shards else GPUS,
-                device="cpu" if shards else DEVICE,
+                **resources_for(own_cost),
             params:
                 test=test,
                 phenotypes=settings["phenotypes"],

@@ -1,7 +1,14 @@
 # What the rules for scans work out from the config.
 
 from warploci.formats.tables import require_columns
-from warploci.scan.settings import BY_ENVIRONMENT, MOST_TRAIT_TABLES, PAIR_TESTS, settings_of_test, table_name
+from warploci.scan.settings import (
+    BY_ENVIRONMENT,
+    MOST_TRAIT_TABLES,
+    PAIR_TESTS,
+    settings_of_test,
+    shard_count,
+    table_name,
+)
 
 
 def listed_traits(scan):
@@ -19,11 +26,6 @@ def trait_tables(folder, traits):
     if 0 < len(traits) <= MOST_TRAIT_TABLES:
         return [f"{folder}/{table_name(trait)}" for trait in traits]
     return directory(folder)
-
-
-def shard_count(scan, test):
-    """How many jobs share a test before its own, if any do."""
-    return scan["shards"] if test in PAIR_TESTS and scan["shards"] > 1 else 0
 
 
 def needs_genotypes(scan):

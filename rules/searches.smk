@@ -9,6 +9,7 @@ for search_name, search in SEARCHES.items():
         f"results/searches/{search_name}.{kind}" for kind in ("tsv", "fasta", *["txt"] * search["pairwise"])
     ]
     TARGETS += outputs
+    own_cost = cost_of(PLAN.hits if search["shards"] > 1 else PLAN.search, search_name)
 
     rule:
         name:
@@ -24,12 +25,9 @@ for search_name, search in SEARCHES.items():
             f"logs/searches/{search_name}.time.tsv"
         conda:
             CPU_ENV if search["shards"] > 1 else DEVICE_ENV
-        threads: 16
+        threads: threads_for(own_cost)
         resources:
-            gpu=0 if search["shards"] > 1 else GPUS,
-            device=DEVICE,
-            mem_mb=growing(2000),
-            runtime=search_minutes(search_name),
+            **resources_for(own_cost),
         params:
             options=search_options(search_name),
             code=code_digest("warploci.align.stage"),
@@ -48,12 +46,9 @@ rule search_shard:
         "logs/searches/{name}/{shard}of{shards}.time.tsv"
     conda:
         DEVICE_ENV
-    threads: 16
+    threads: threads_for(shard_cost)
     resources:
-        gpu=GPUS,
-        device=DEVICE,
-        mem_mb=growing(2000),
-        runtime=lambda wildcards, input, attempt: search_minutes(wildcards.name)(wildcards, input, attempt),
+        **resources_for(shard_cost),
     params:
         options=lambda wildcards: search_options(wildcards.name),
         code=code_digest("warploci.align.stage"),
@@ -74,8 +69,7 @@ rule prepare_database:
         CPU_ENV
     threads: 1
     resources:
-        mem_mb=growing(2000),
-        runtime=growing(10, 0.001),
+        **resources_for(preparing_cost),
     params:
         code=code_digest("warploci.formats.fasta"),
     script:

@@ -28,10 +28,12 @@ def search_parts(name):
     return [f"results/searches/parts/{name}/{n + 1}of{shards}.npz" for n in range(shards) if shards > 1]
 
 
-def search_minutes(name):
-    """At 1e11 cells a second, which a few cores reach."""
-    query_mb = Path(SEARCHES[name]["queries"]).stat().st_size / 1e6
-    return growing(10, (0.001 + query_mb / 6) / SEARCHES[name]["shards"])
+def shard_cost(wildcards):
+    return cost_of(PLAN.search, wildcards.name)(wildcards)
+
+
+def preparing_cost(wildcards):
+    return cost_of(PLAN.preparing, DATABASES[wildcards.name])(wildcards)
 
 
 for search_name, search in SEARCHES.items():

@@ -130,7 +130,7 @@ def test_kinship(device, samples_a_pass, monkeypatch):
 
 @pytest.mark.parametrize("most_samples_for_matrix", [0, 1000])
 def test_principal_components(device, most_samples_for_matrix, monkeypatch):
-    monkeypatch.setattr(pca, "_MOST_SAMPLES_FOR_MATRIX", most_samples_for_matrix)
+    monkeypatch.setattr(pca, "MOST_SAMPLES_FOR_PCA_MATRIX", most_samples_for_matrix)
     genotypes = simulate_families(6, 50, 700).genotypes(0.02)
     values, vectors = np.linalg.eigh(textbook_relationship(genotypes.dosages(), "scaled"))
     found = pca.principal_components(genotypes, 4, device=device)

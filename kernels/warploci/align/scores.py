@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from warploci.align.costs import CELLS
 from warploci.align.scoring import Scoring, load_scoring
 from warploci.align.stretches import Queries, Source, Stretches
 from warploci.device.select import Device, use
@@ -17,7 +18,7 @@ from warploci.device.sharing import Job, Rates, share_work
 from warploci.formats.fasta import BATCH_LETTERS, residues, texts_of
 from warploci.formats.output import StrPath
 
-CELLS_A_SECOND = Rates(thread=4e10, card=6e12, feeders=4)
+CELLS_A_SECOND = Rates(CELLS.core, CELLS.card, feeders=4)
 _LEAST_OVERLAP = 1024
 _ROWS_A_JOB, _SCORES_A_JOB, _EXTRA_ROWS = 16_000, 1 << 24, 30
 _CARD_LETTERS, _GRAIN_LETTERS = 1 << 26, 1 << 18

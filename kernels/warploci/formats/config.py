@@ -9,8 +9,9 @@ from typing import Any
 import jsonschema
 import yaml
 
-from warploci.errors import WarplociError, suggest
+from warploci.errors import InputError, WarplociError, suggest
 from warploci.formats.output import StrPath
+from warploci.formats.text import open_text
 
 
 def load_schema(path: StrPath) -> dict[str, Any]:
@@ -85,6 +86,14 @@ def _explain(error: Any) -> Iterator[str]:
         yield f"{place}: {error.instance!r} is not a choice. {remedy}"
     else:
         yield f"{place}: {error.message}. {error.schema.get('description', '')}".strip()
+
+
+def read_config(path: StrPath) -> Any:
+    with open_text(path) as file:
+        try:
+            return yaml.safe_load(file)
+        except yaml.YAMLError as error:
+            raise InputError(path, f"is not YAML ({error})", "Correct it.") from None
 
 
 def check_config(config: Mapping[str, Any], schema_path: StrPath, source: str) -> dict[str, Any]:

@@ -39,11 +39,6 @@ def read_rna(path: StrPath) -> list[Record]:
     return [Record(header, *body) for records in batches for header, body in records]
 
 
-def longest_record(path: StrPath) -> int:
-    """No sequence has more bases."""
-    return max(size for records in parse_records(path, len, "") for _, size in records)
-
-
 def partners(structure: str) -> list[int]:
     """Each base's partner, counted from 1, or 0."""
     found, opened = [0] * len(structure), []

@@ -16,11 +16,11 @@ from warploci.device.select import Device, download, use
 from warploci.formats.genotypes import Genotypes
 from warploci.genotypes.blocks import CallBlock
 from warploci.genotypes.by_sample import SampleSums
+from warploci.genotypes.costs import KINSHIP_SAMPLES_A_PASS, Shape, of_kinship
 from warploci.genotypes.packed import Coding
 from warploci.genotypes.planes import PANEL, add_agreement, add_pair_counts, bit_planes, by_sample
 from warploci.genotypes.relationship import for_row_tiles, marker_batches
 
-_SAMPLES_A_PASS = 12_288  # a multiple of PANEL
 _PAIRS_A_BATCH = 1 << 16
 
 
@@ -123,8 +123,11 @@ def related_pairs(
     """
     genotypes = genotypes.autosomal()
     markers, samples = genotypes.shape
-    groups, tables = np.split(np.arange(samples), range(_SAMPLES_A_PASS, samples, _SAMPLES_A_PASS)), []
-    with use(device, threads, cpu_seconds=markers * samples**2 / 1.5e12) as chosen:
+    groups, tables = (
+        np.split(np.arange(samples), range(KINSHIP_SAMPLES_A_PASS, samples, KINSHIP_SAMPLES_A_PASS)),
+        [],
+    )
+    with use(device, threads, of_kinship(Shape(markers, samples)).cpu_seconds) as chosen:
         for n, rows in enumerate(groups):
             for columns in groups[: n + 1]:
                 both = np.union1d(columns, rows)

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from warploci.device.select import Device, download, use
 from warploci.formats.genotypes import Genotypes
+from warploci.genotypes.costs import MOST_SAMPLES_FOR_PCA_MATRIX, Shape, of_components
 from warploci.genotypes.pruning import prune_by_ld
 from warploci.genotypes.relationship import relationship_sum
 from warploci.genotypes.streamed import StreamedRelationship
 
 logger = logging.getLogger(__name__)
 
-_MOST_SAMPLES_FOR_MATRIX = 3000
 _MOST_PASSES = 30
 _DIGITS = 4  # bytes of each float in the products, which leaves errors near 1e-8
 _TOLERANCE = 1e-7  # of a residual, relative to its eigenvalue
@@ -90,8 +90,8 @@ def principal_components(
     if count < 1:
         raise ValueError(f"count must be at least 1, not {count}")
     count = max(1, min(count, samples - 1, markers))
-    small = samples <= _MOST_SAMPLES_FOR_MATRIX
-    with use(device, threads, cpu_seconds=markers * samples * min(samples, 10_000) / 1e11) as chosen:
+    small = samples <= MOST_SAMPLES_FOR_PCA_MATRIX
+    with use(device, threads, of_components(Shape(markers, samples)).cpu_seconds) as chosen:
         found = (
             _from_matrix(genotypes, count, chosen)
             if small

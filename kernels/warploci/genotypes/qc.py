@@ -14,6 +14,7 @@ from warploci.device.select import Device, use
 from warploci.errors import InputError, some
 from warploci.formats.chromosomes import FEMALE, MALE, UNKNOWN, copies_carried
 from warploci.formats.genotypes import Genotypes
+from warploci.genotypes.costs import Shape, of_quality_control
 from warploci.genotypes.duplicates import find_duplicates
 from warploci.genotypes.hardy_weinberg import hardy_weinberg
 from warploci.genotypes.sex import infer_sex, with_inheritance
@@ -199,7 +200,7 @@ def quality_control(
         Chromosomes by name, each with its kind: autosome, x, y, z, w or mt.
     """
     markers, samples = genotypes.shape
-    with use(device, threads, cpu_seconds=markers * samples / 2e10) as chosen:
+    with use(device, threads, of_quality_control(Shape(markers, samples)).cpu_seconds) as chosen:
         genotypes = with_inheritance(genotypes, autosomes, inheritance or {}, chosen)
         counted = tally(_on_autosomes(genotypes), chosen)
         if min_hwe_p and 2 * (counted.inbreeding > _INBRED).sum() > samples:

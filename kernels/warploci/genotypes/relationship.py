@@ -19,6 +19,7 @@ from warploci.formats.grm import grm_writer
 from warploci.formats.output import StrPath
 from warploci.formats.packing import CODE_DOSAGES
 from warploci.genotypes.blocks import Block, CallBlock, read_block
+from warploci.genotypes.costs import Shape, of_relationship
 from warploci.genotypes.packed import COPIES, Coding, decode
 from warploci.genotypes.pattern_tables import PatternTables
 from warploci.genotypes.sample_products import MISSING_CODE, STRIP, add_imputed, add_lower, lay_out
@@ -217,8 +218,9 @@ def _device_for(
     if kind not in ("centered", "scaled"):
         raise ValueError(f"kind must be 'centered' or 'scaled', not {kind!r}")
     markers, samples = genotypes.shape
-    rate = (2e11 if kind == "scaled" else 6e11) if genotypes.hard_calls else 8e10
-    with use(device, threads, cpu_seconds=markers * samples**2 / rate) as chosen:
+    with use(
+        device, threads, of_relationship(Shape(markers, samples, genotypes.hard_calls), kind).cpu_seconds
+    ) as chosen:
         require_memory(genotypes, 1.2, chosen, "Run on a machine with more memory, or on fewer samples.")
         yield chosen
 

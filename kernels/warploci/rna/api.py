@@ -15,12 +15,11 @@ from warploci.formats.energy_parameters import DEFAULT_SET, read_parameters
 from warploci.formats.fasta import texts_of
 from warploci.formats.output import StrPath
 from warploci.rna.checks import BASE_LETTERS, check_bases, check_constraint
+from warploci.rna.costs import LONGEST_SPAN, host_bytes, of_folding
 from warploci.rna.energies import Energies, energies_at
-from warploci.rna.folding import CELLS_A_SECOND, fold_all, host_bytes, usable_bytes
-from warploci.rna.places import MARGIN, Model, matrix_cells
+from warploci.rna.folding import fold_all, usable_bytes
+from warploci.rna.places import MARGIN, Model
 from warploci.rna.traceback import IMPOSSIBLE
-
-LONGEST_SPAN = 200_000  # so that energies fit 32 bits
 
 Blame = Callable[[int, str, str], InputError]  # from a sequence's number, the problem and the remedy
 
@@ -110,8 +109,8 @@ def fold_sequences(
     marks = "".join(
         own or "." * len(each) for own, each in zip(constraints, sequences, strict=False)
     ).encode()
-    model, cells = _model(options, span), matrix_cells(lengths, np.minimum(lengths, span)).sum()
-    with use(device, threads, cells / CELLS_A_SECOND.thread) as chosen:
+    model = _model(options, span)
+    with use(device, threads, of_folding(lengths, span).cpu_seconds) as chosen:
         structures, energies = fold_all(
             np.frombuffer(letters, np.uint8), np.frombuffer(marks, np.uint8), lengths, span, model, chosen
         )

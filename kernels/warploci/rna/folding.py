@@ -7,18 +7,14 @@ from warploci.device.pipeline import Budget
 from warploci.device.select import Device
 from warploci.device.sharing import THREADS_A_CARD, Job, Rates, share_work
 from warploci.rna import rows, strips
+from warploci.rna.costs import CELLS, host_bytes
 from warploci.rna.places import Model, code_sequences, matrix_cells
 from warploci.rna.traceback import trace_back
 
-CELLS_A_SECOND = Rates(thread=5e7, card=3e9)
+CELLS_A_SECOND = Rates(CELLS.core, CELLS.card)
 _CELLS_AT_ONCE = {False: 1 << 18, True: 1 << 22}  # on the CPU and on a card
 _MOST_FEEDERS = 12  # they trace back too, which takes longer than the card does
 _MEMORY_SHARE = 0.8
-
-
-def host_bytes(lengths: NDArray | int, spans: NDArray | int) -> NDArray:
-    """The two matrices, and what goes by base."""
-    return np.asarray(8 * matrix_cells(lengths, np.minimum(lengths, spans)) + (4 * rows.LINES + 48) * lengths)
 
 
 def usable_bytes(device: Device) -> int:

@@ -18,7 +18,9 @@ from warploci.formats.checkpoints import Checkpoint
 from warploci.formats.genotypes import Genotypes
 from warploci.formats.output import StrPath
 from warploci.formats.predictors import as_predictors
+from warploci.genotypes.costs import Shape
 from warploci.mixed.records import FrameRecords
+from warploci.scan.costs import Traits, of_test
 from warploci.scan.done import Done, model_forms
 from warploci.scan.hits import TAIL, adjusted
 from warploci.scan.inputs import Inputs
@@ -36,14 +38,13 @@ _ROWS_A_PART = 1 << 16
 
 def cpu_seconds(test: str, inputs: Inputs, traits: int, settings: ScanSettings, shards: int = 1) -> float:
     """Roughly what a test takes on one core."""
-    markers, samples = inputs.tested.shape
-    partners = min(markers, 2 * len(inputs.pair_with)) if inputs.pair_with else markers
-    a_call = partners * traits / (1e11 * shards) if test in PAIR_TESTS else (20 + traits) / 5e10
-    seconds = markers * samples * a_call
-    if settings.relatedness != "none":
-        decompositions = 20 if settings.relatedness == "loco" and test not in PAIR_TESTS else 1
-        seconds += samples**2 * (markers / 5e10 + decompositions * samples / 1e10)
-    return seconds
+    background = inputs.tested if inputs.background is None else inputs.background
+    cohort, tested = (Shape(*each.shape, each.hard_calls) for each in (background, inputs.tested))
+    return (
+        of_test(test, cohort, tested, Traits(traits), settings, len(inputs.pair_with or ()))
+        .share(shards)
+        .cpu_seconds
+    )
 
 
 def trait_groups(test: str, inputs: Inputs, settings: ScanSettings) -> list[TraitGroup]:

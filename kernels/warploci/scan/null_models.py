@@ -17,8 +17,8 @@ from warploci.scan.least_squares import Sums
 from warploci.scan.linear import LinearModel, needs_covariance
 from warploci.scan.matrix_free import matrix_free_models
 from warploci.scan.records import TraitGroup
-from warploci.scan.relatedness import MOST_EXACT_SAMPLES, Relationships, among, fold_numbers, folds, is_exact
-from warploci.scan.settings import ScanSettings
+from warploci.scan.relatedness import Relationships, among, fold_numbers, folds, is_exact
+from warploci.scan.settings import MOST_EXACT_SAMPLES, ScanSettings
 from warploci.scan.spectral import SpectralModel
 
 logger = logging.getLogger(__name__)

@@ -12,13 +12,12 @@ from warploci.device.select import Device
 from warploci.errors import InputError
 from warploci.formats.genotypes import UNPLACED, Genotypes
 from warploci.genotypes.relationship import relationship_sum, require_memory
-from warploci.scan.settings import ScanSettings
+from warploci.scan.settings import MOST_EXACT_SAMPLES, ScanSettings
 
 logger = logging.getLogger(__name__)
 
 MOST_FOLDS = 50
 NO_FOLD = -2
-MOST_EXACT_SAMPLES = 10_000  # the same on every device, so that they agree
 _MATRICES = 8  # that the exact model holds at once
 
 

@@ -11,6 +11,7 @@ TESTS = ("gwas", "dominance", "gxe", "epistasis", "epistasis_gxe")
 PAIR_TESTS, BY_ENVIRONMENT = ("epistasis", "epistasis_gxe"), ("gxe", "epistasis_gxe")
 MOST_TRAIT_TABLES = 999  # with more traits, the hits are the only table
 FEWEST_PERMUTATIONS = 19
+MOST_EXACT_SAMPLES = 10_000  # the same on every device, so that they agree
 # Keys that name files, or that bear only on what follows the tests.
 _OTHER_KEYS = {"tests", "markers", "pair_with", "predictors", "shards", "trait_map", "cis_distance"}
 _OTHER_KEYS |= {"permutations", "clump_r2", "clump_distance", "joint_model", "plots"}
@@ -82,6 +83,11 @@ def check_permutations(count: int, source: str, place: str) -> None:
     if count < FEWEST_PERMUTATIONS:
         problem = f"{count} permutations cannot give a threshold at 5%"
         raise InputError(source, problem, f"Ask for {FEWEST_PERMUTATIONS} or more; 1000 is usual.", place)
+
+
+def shard_count(scan: Mapping[str, Any], test: str) -> int:
+    """How many jobs share a test before its own, if any do."""
+    return int(scan["shards"]) if test in PAIR_TESTS and scan["shards"] > 1 else 0
 
 
 def settings_of_test(test: str, name: str, config: Mapping[str, Any], source: str) -> dict[str, Any]:

@@ -22,8 +22,8 @@ from warploci.scan.findings.clumping import Clumper
 from warploci.scan.linear import LinearModel, orthonormal
 from warploci.scan.matrix_free import GenomicOperator, fit_spectrum
 from warploci.scan.records import TraitGroup
-from warploci.scan.relatedness import MOST_EXACT_SAMPLES, Relationships, among, is_exact
-from warploci.scan.settings import ScanSettings
+from warploci.scan.relatedness import Relationships, among, is_exact
+from warploci.scan.settings import MOST_EXACT_SAMPLES, ScanSettings
 
 logger = logging.getLogger(__name__)
 
