@@ -145,7 +145,7 @@ def test_a_job_that_runs_out_of_time_is_retried(project):
     """Slurm's least limit is a minute. Only the first attempt dawdles."""
     folds(project, good=">a\nGGGGAAAACCCC\n")
     with (project / "Snakefile").open("a") as snakefile:
-        snakefile.write("\nif workflow.remote_exec and workflow.attempt == 1:\n    shell('sleep 300')\n")
+        snakefile.write("\nshell('[ x${{SLURM_JOB_ID-}} != x1 ] || sleep 300')\n")
     update(
         project / "cluster/config.yaml", {"set-resources": {"fold_good": {"runtime": "attempt * attempt"}}}
     )
