@@ -10,6 +10,7 @@ import pytest
 from warploci.errors import InputError
 from warploci.formats.checkpoints import Checkpoint, Saved, checkpoint_beside, job_key
 from warploci.formats.output import atomic_path
+from warploci.simulate.reads import random_genome, write_fasta
 
 
 def count_to_five(output, key="key", fails_at=None, error=MemoryError):
@@ -142,3 +143,14 @@ def test_the_kernel_cache_outlives_damage_a_full_disk_and_jobs_at_once(tmp_path)
         damage(path)
     assert printed(start([1, 1.5, 1j])) == ["2 3.0 2j 1"]
     assert printed(start([1, 1.5, 1j])) == ["2 3.0 2j 3"]
+
+
+def test_a_mapping_index_that_was_cut_short_is_not_kept(tmp_path):
+    write_fasta(tmp_path / "genome.fa", random_genome({"one": 20_000}, 1))
+    code = (
+        "import resource; from warploci.calling.mapping import build_index\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); build_index('genome.fa', 'index')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, text=True, capture_output=True)
+    assert "index: there is no room to write it" in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["genome.fa"]

@@ -5,6 +5,7 @@ A cohort runs one such job a sample, so this module keeps clear of NumPy and Num
 
 import logging
 import math
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent import futures
@@ -39,10 +40,23 @@ class _Batch(NamedTuple):
     insert_sizes: _InsertSizes | None
 
 
+def _check_room(path: Path) -> None:
+    """minibwa ignores failed writes, and loads an index that is cut short. Such a file cannot grow."""
+    with path.open("ab") as file:
+        size = file.tell()
+        file.write(bytes(1 << 16))
+    os.truncate(path, size)
+
+
 def build_index(reference: StrPath, prefix: StrPath, threads: int = 1) -> None:
     """Write minibwa's index of a FASTA file to `prefix`.mbw and `prefix`.l2b."""
-    Path(prefix).parent.mkdir(parents=True, exist_ok=True)
-    minibwa.Index.build(reference, prefix, threads=threads)
+    with scratch_path(prefix) as scratch:
+        scratch.mkdir()
+        minibwa.Index.build(reference, scratch / "index", threads=threads)
+        for suffix in (".mbw", ".l2b"):
+            _check_room(scratch / f"index{suffix}")
+        for suffix in (".mbw", ".l2b"):
+            (scratch / f"index{suffix}").replace(f"{prefix}{suffix}")
 
 
 def _map_singly(index: minibwa.Index, names: list[str], bases: list[str]) -> list[list[minibwa.Hit]]:

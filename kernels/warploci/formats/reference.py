@@ -66,9 +66,10 @@ def _tidy_text(source: StrPath, lengths: dict[str, int]) -> Iterator[str]:
 
 def copy_reference(source: StrPath, copy: StrPath) -> None:
     """Write `copy` in upper case with a line a contig, and its index. `source` may be compressed."""
-    with atomic_path(copy) as partial, partial.open("w", newline="\n") as out:
-        out.writelines(_tidy_text(source, {}))
-    pysam.faidx(str(copy))
+    with atomic_path(f"{copy}.fai") as index, atomic_path(copy) as partial:
+        with partial.open("w", newline="\n") as out:
+            out.writelines(_tidy_text(source, {}))
+        pysam.faidx("--fai-idx", str(index), str(partial))
 
 
 def measure_reference(source: StrPath, cache: StrPath) -> dict[str, int]:
