@@ -53,8 +53,11 @@ def least_scores(search: Search, size: NDArray[np.int64]) -> NDArray[np.int32]:
 
 
 def best_of(hits: NDArray[np.void], most: int) -> NDArray[np.void]:
-    """By query, then falling score, then the database's order."""
+    """By query, then falling score, then the database's order. A resumed search finds some twice."""
     hits = hits[np.lexsort((hits["subject"], -hits["score"], hits["query"]))]
+    is_new = np.ones(len(hits), bool)
+    is_new[1:] = (hits["subject"][1:] != hits["subject"][:-1]) | (hits["query"][1:] != hits["query"][:-1])
+    hits = hits[is_new]
     return hits[np.arange(len(hits)) - np.searchsorted(hits["query"], hits["query"]) < most]
 
 
@@ -91,6 +94,10 @@ class Leaders:
     def _add(self, hits: NDArray[np.void], origins: Origins) -> None:
         """Hits in order of query, with places in a block for subjects."""
         hits["subject"] = origins.subjects[hits["subject"]]
+        self.merge(hits)
+
+    def merge(self, hits: NDArray[np.void]) -> None:
+        """Hits in order of query."""
         numbers, firsts = np.unique(hits["query"], return_index=True)
         for number, own in zip(numbers, np.split(hits, firsts)[1:], strict=True):
             with self._merging:

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from warploci.align.leaders import Leaders, Origins, least_scores
 from warploci.align.queries import Search, check_kind
+from warploci.align.resuming import Frontier
 from warploci.align.scores import CELLS_A_SECOND, Comparison, Subjects, block_letters, comparisons
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device
 from warploci.device.sharing import Job, share_work
+from warploci.formats.checkpoints import Checkpoint
 from warploci.formats.fasta import Batch, stream_batches
 from warploci.formats.output import StrPath
 
@@ -68,15 +70,21 @@ def cpu_seconds(search: Search, database: StrPath) -> float:
 
 
 def scan_database(
-    search: Search, database: StrPath, device: Device, shard: tuple[int, int] = (0, 1)
+    search: Search,
+    database: StrPath,
+    device: Device,
+    shard: tuple[int, int] = (0, 1),
+    checkpoint: Checkpoint | None = None,
 ) -> Found:
     """One shard of so many has every so manieth batch."""
     size, leaders = np.zeros(2, np.int64), Leaders(search)
+    checkpoint = checkpoint or Checkpoint()
+    frontier = Frontier(leaders, checkpoint)
 
     def own_batches() -> Iterator[tuple[Batch, NDArray]]:
         for batch in stream_batches(database):
             size[:] += batch.size
-            if batch.number % shard[1] == shard[0]:
+            if batch.number % shard[1] == shard[0] and batch.number >= frontier.first_batch:
                 yield batch, size.copy()
 
     def coded(task: tuple[Batch, NDArray]) -> _Coded:
@@ -95,8 +103,8 @@ def scan_database(
         batch_bytes=lambda task: 2 * task[0].size[0],
         budget_bytes=_READ_AHEAD_BYTES,
     )
-    with closing(batches):  # type: ignore[type-var]
-        jobs = _jobs(search, _blocks(batches, block_letters(device)))
-        for _ in share_work(leaders.compare, jobs, [device], CELLS_A_SECOND, label="Searching"):
-            pass
+    with closing(batches), checkpoint.keeping(frontier.saved):  # type: ignore[type-var]
+        jobs = frontier.unfinished(_jobs(search, _blocks(batches, block_letters(device))))
+        for compared in share_work(frontier.compare, jobs, [device], CELLS_A_SECOND, label="Searching"):
+            frontier.advance(*compared)
     return Found(np.concatenate(leaders.hits), size)
