@@ -17,6 +17,9 @@ from timing import SNAKEFILE
 from warploci.digest import path_digest
 from warploci.formats.config import check_config
 from warploci.plan import Plan
+from warploci.simulate.reads import random_genome, write_fasta, write_reads
+from warploci.simulate.sequences import evolve, random_tree, write_phylip
+from warploci.simulate.variants import apply_variants, random_variants
 
 PLAIN = {"traits": ["y0"], "covariates": COVARIATES, "relatedness": "none", "plots": False}
 CONFIG = {
@@ -30,11 +33,16 @@ CONFIG = {
         "pairs": PLAIN | {"tests": ["epistasis"], "markers": "subset.txt"},
     },
     "searches": {"s": {"queries": "q.fa", "database": "db.fa"}},
+    "trees": {"t": {"alignment": "tree.phy", "model": "LG+G4", "generations": 1000}},
+    "reads": {"reference": "genome.fa", "samples": "samples.tsv"},
     "folds": {"f": {"sequences": "rna.fa", "drawings": 0}},
 }
 TARGETS = [f"genotypes/{each}" for each in ("pca.tsv", "kinship.tsv.gz", "grm.grm.bin")]
 TARGETS += [*(f"scans/{each}/hits.tsv.gz" for each in CONFIG["scans"]), "searches/s.tsv", "folds/f.tsv"]
+TARGETS += ["trees/t/consensus.nex", "variants/cohort.vcf.gz"]
 LOGS = {
+    "reads: largest mapping": "reads/map/a",
+    "reads: calling": "reads/call_variants",
     "genotypes: quality control": "genotypes/qc",
     "genotypes: PCA": "genotypes/pca",
     "genotypes: relationship matrix": "genotypes/grm",
@@ -54,6 +62,20 @@ def write_inputs(scale):
     ]:
         records = ("".join(rng.choices(letters, k=int(rng.lognormvariate(5.6, 0.6)))) for _ in range(count))
         Path(name).write_text("".join(f">s{n}\n{text}\n" for n, text in enumerate(records)))
+    write_phylip(
+        "tree.phy", evolve(random_tree(round(12 * side), seed=1), "LG+G4{0.8}", round(500 * side), seed=1)
+    )
+    write_fasta("genome.fa", genome := random_genome({"chr1": 200_000 * scale}, seed=1))
+    variants = random_variants(genome, 1, 2, spacing=700, seed=2)
+    write_reads(
+        [apply_variants(genome, variants, 0, copy) for copy in (0, 1)],
+        "1.fq.gz",
+        "2.fq.gz",
+        depth=30,
+        seed=0,
+        read_length=150,
+    )
+    Path("samples.tsv").write_text("sample\tfastq1\tfastq2\na\t1.fq.gz\t2.fq.gz\n")
 
 
 def compare(scale):

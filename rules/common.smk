@@ -34,11 +34,10 @@ with plain_errors():
 # A workflow that imports this one may move its folders. Snakemake then moves all paths but those in params.
 placed = workflow.modifier.modify_path
 PLAN = Plan(settings, placed("results"))
-GPUS = int(PLAN.may_use_gpu)
 # Rules hand this over as a resource, not a param: it does not change results, so it should not rerun jobs.
 DEVICE = settings["device"]
 CPU_ENV = "../envs/cpu.yaml"
-DEVICE_ENV = "../envs/gpu.yaml" if GPUS else CPU_ENV
+DEVICE_ENV = "../envs/gpu.yaml" if PLAN.may_use_gpu else CPU_ENV
 
 CALLS = "results/variants/cohort.vcf.gz"
 COHORT = "results/genotypes/prepared/cohort.parquet"
@@ -53,11 +52,13 @@ def growing(base, per_input_mb=0):
 
 
 def cost_of(method, *arguments):
-    """A job's cost by a method of the plan. It is found anew once the job's inputs are there."""
+    """A job's cost by a method of the plan, found anew once its inputs are there. Wildcards fill in text."""
 
     def cost(wildcards):
         with plain_errors(), suppress(FileNotFoundError):
-            return method(*arguments)
+            return method(
+                *(each.format_map(wildcards) if isinstance(each, str) else each for each in arguments)
+            )
         return Cost()
 
     return cost
@@ -67,7 +68,7 @@ def threads_for(cost):
     return lambda wildcards: cost(wildcards).threads
 
 
-def resources_for(cost):
+def resources_for(cost, names=("gpu", "mem_mb", "runtime")):
     """On a cluster, a job may use a card only if it asked for one."""
 
     def resource(name):
@@ -77,7 +78,7 @@ def resources_for(cost):
         is_free = DEVICE == "auto" and not (workflow.non_local_exec or workflow.remote_exec)
         return DEVICE if is_free or PLAN.asks_for_gpu(cost(wildcards)) else "cpu"
 
-    return {"device": device} | {name: resource(name) for name in ("gpu", "mem_mb", "runtime")}
+    return {"device": device} | {name: resource(name) for name in names}
 
 
 def require(section, place):

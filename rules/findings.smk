@@ -29,10 +29,9 @@ for scan_name, scan in settings.get("scans", {}).items():
                 DEVICE_ENV
             threads: 16
             resources:
+                **resources_for(cost_of(PLAN.test, scan_name, test, scan["permutations"]), ["gpu"]),
                 mem_mb=growing(8000, 0.1),
                 runtime=growing(240, scan["permutations"] * (0.1 if test in PAIR_TESTS else 0.0005)),
-                gpu=GPUS,
-                device=DEVICE,
             params:
                 test=test,
                 permutations=scan["permutations"],
@@ -59,10 +58,9 @@ for scan_name, scan in settings.get("scans", {}).items():
             DEVICE_ENV
         threads: 16
         resources:
+            **resources_for(cost_of(PLAN.test, scan_name, "gwas"), ["gpu"]),
             mem_mb=growing(8000, 0.1),
             runtime=growing(60, 0.02),
-            gpu=GPUS,
-            device=DEVICE,
         params:
             tests=scan["tests"],
             clump_r2=scan["clump_r2"],

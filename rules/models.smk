@@ -13,10 +13,9 @@ rule fit_model:
         DEVICE_ENV
     threads: 8
     resources:
+        **resources_for(cost_of(PLAN.model, "{name}"), ["gpu"]),
         mem_mb=model_megabytes,
         runtime=growing(20, per_input_mb=0.1),
-        gpu=GPUS,
-        device=DEVICE,
     params:
         model=lambda wildcards: settings["models"][wildcards.name] | {"seed": settings["seed"]},
         phenotypes=settings.get("phenotypes"),

@@ -65,11 +65,7 @@ if "reads" in settings:
             CPU_ENV
         threads: threads_by_size(16)
         resources:
-            # The index, and a sorting buffer a thread. The reads only stream through.
-            mem_mb=lambda wildcards, input, threads, attempt: growing(
-                1000 + 700 * threads + sum(input.size_files_mb[:2])
-            )(wildcards, input, attempt),
-            runtime=growing(10, 0.02),
+            **resources_for(cost_of(PLAN.mapping, "{sample}")),
         params:
             lanes=lambda wildcards: SAMPLES[wildcards.sample].lanes,
             mark_duplicates=READS["mark_duplicates"],
@@ -111,12 +107,9 @@ if "reads" in settings:
             "logs/reads/shards/{shard}of{shards}.time.tsv"
         conda:
             DEVICE_ENV
-        threads: CALLING_THREADS
+        threads: threads_for(SHARD_COST)
         resources:
-            mem_mb=growing(CALLING_MB),
-            runtime=growing(20, 0.002 / SHARDS),
-            gpu=GPUS,
-            device=DEVICE,
+            **resources_for(SHARD_COST),
         params:
             alignments=ALIGNMENTS,
             options=CALLER_OPTIONS,
@@ -140,12 +133,9 @@ if "reads" in settings:
             "logs/reads/call_variants.time.tsv"
         conda:
             DEVICE_ENV
-        threads: 1 if PARTS else CALLING_THREADS
+        threads: threads_for(CALLING_COST)
         resources:
-            mem_mb=growing(CALLING_MB),
-            runtime=growing(20, 0.0001 if PARTS else 0.002),
-            gpu=0 if PARTS else GPUS,
-            device="cpu" if PARTS else DEVICE,
+            **resources_for(CALLING_COST),
         params:
             alignments=ALIGNMENTS,
             options=CALLER_OPTIONS,
@@ -169,10 +159,7 @@ if "reads" in settings:
             DEVICE_ENV
         threads: threads_by_size(8)
         resources:
-            mem_mb=growing(3000),
-            runtime=growing(20, 0.002),
-            gpu=GPUS,
-            device=DEVICE,
+            **resources_for(cost_of(PLAN.gvcf, "{sample}")),
         params:
             alignments=lambda wildcards: ALIGNMENTS[wildcards.sample],
             options=lambda wildcards: calling.gvcf_options(CALLER_OPTIONS, wildcards.sample),

@@ -32,9 +32,8 @@ ALIGNMENTS = {
 }
 SHARDS = calling.shard_count(READS["shards"], SAMPLES)
 PARTS = [f"results/variants/parts/{n + 1}of{SHARDS}" for n in range(SHARDS)] if SHARDS > 1 else []
-# Each thread holds a window of all samples, and many wait for the interpreter. More cores are used through shards.
-CALLING_THREADS = min(8, max(4, 128 // len(SAMPLES)))
-CALLING_MB = 3000 + 10 * len(SAMPLES)
+SHARD_COST = cost_of(PLAN.calling, SHARDS)
+CALLING_COST = cost_of(PLAN.joining) if PARTS else SHARD_COST
 
 
 def caller_files(samples):

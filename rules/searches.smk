@@ -46,9 +46,9 @@ rule search_shard:
         "logs/searches/{name}/{shard}of{shards}.time.tsv"
     conda:
         DEVICE_ENV
-    threads: threads_for(shard_cost)
+    threads: threads_for(cost_of(PLAN.search, "{name}"))
     resources:
-        **resources_for(shard_cost),
+        **resources_for(cost_of(PLAN.search, "{name}")),
     params:
         options=lambda wildcards: search_options(wildcards.name),
         code=code_digest("warploci.align.stage"),

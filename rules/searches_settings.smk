@@ -28,10 +28,6 @@ def search_parts(name):
     return [f"results/searches/parts/{name}/{n + 1}of{shards}.npz" for n in range(shards) if shards > 1]
 
 
-def shard_cost(wildcards):
-    return cost_of(PLAN.search, wildcards.name)(wildcards)
-
-
 def preparing_cost(wildcards):
     return cost_of(PLAN.preparing, DATABASES[wildcards.name])(wildcards)
 

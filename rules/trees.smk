@@ -26,12 +26,10 @@ rule infer_tree:
         "logs/trees/{name}.time.tsv"
     conda:
         DEVICE_ENV
-    threads: 8
+    threads: threads_for(TREE_COST)
     resources:
-        mem_mb=tree_memory,
-        runtime=growing(240, per_input_mb=600),
-        gpu=lambda wildcards: GPUS * settings["trees"][wildcards.name]["gpus"],
-        device=DEVICE,
+        **resources_for(TREE_COST, ["mem_mb", "runtime"]),
+        gpu=tree_gpus,
     params:
         tree=lambda wildcards: settings["trees"][wildcards.name],
         seed=settings["seed"],
@@ -63,26 +61,3 @@ rule choose_tree_markers:
         code=code_digest("warploci.phylo.stage"),
     script:
         "../scripts/choose_tree_markers.py"
-
-
-rule align_for_tree:
-    input:
-        lambda wildcards: settings["trees"][wildcards.name]["sequences"],
-    output:
-        "results/trees/{name}/alignment.fasta",
-    log:
-        "logs/trees/{name}.align.log",
-    benchmark:
-        "logs/trees/{name}.align.time.tsv"
-    conda:
-        DEVICE_ENV
-    threads: 8
-    resources:
-        mem_mb=growing(4000, 100),
-        runtime=growing(10, 0.3),
-        gpu=GPUS,
-        device=DEVICE,
-    params:
-        code=code_digest("warploci.align.families"),
-    script:
-        "../scripts/align.py"

@@ -1,6 +1,7 @@
 # What the rule for trees works out from the config.
 
 TREE_CALLS = "results/genotypes/prepared/tree_calls.npz"
+TREE_COST = cost_of(PLAN.tree, "{name}")
 
 
 def check_tree(name, tree):
@@ -30,13 +31,5 @@ def check_tree(name, tree):
     return {"data": tree["alignment"], "matrices": matrices, "partitions": tree.get("partitions", [])}
 
 
-def tree_memory(wildcards, input, attempt):
-    """A chain needs a message for each character of an alignment: 340 bytes for protein with +G4.
-
-    Up to 8 GB go to spare copies and to holding all runs at once, which is quicker.
-    """
-    tree = settings["trees"][wildcards.name]
-    packing = 4.4 if input.data.endswith(".gz") else 1
-    a_message_mb = (80 if tree["alignment"] == "genotypes" else 350 * packing) * input.size_files_mb[0]
-    least = a_message_mb * tree.get("chains", 4)
-    return growing(2000 + max(least, min(2 * tree["runs"] * least, 6000)))(wildcards, input, attempt)
+def tree_gpus(wildcards):
+    return PLAN.asks_for_gpu(TREE_COST(wildcards)) * settings["trees"][wildcards.name]["gpus"]

@@ -37,7 +37,7 @@ def test_the_example_is_planned_before_anything_runs(tmp_path, monkeypatch, caps
     main(["plan"])
     printed = capsys.readouterr().out
     assert re.search(r"scans: main, epistasis +1 core.* 1 s +\d\.\d GB +start-up", printed)
-    assert "Not predicted: reads, models, trees." in printed and not (tmp_path / "results").exists()
+    assert "Not predicted: models." in printed and not (tmp_path / "results").exists()
 
 
 @pytest.mark.workflow

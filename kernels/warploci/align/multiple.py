@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from warploci.align.costs import FEWEST_FOR_CARD, WINDOW, of_aligning, seed_count
 from warploci.align.insertions import place_insertions
 from warploci.align.profiles import Model, model_of
 from warploci.align.rows import Rows, distinct_sequences
@@ -16,7 +17,7 @@ from warploci.align.scores import Subjects, residues_of
 from warploci.align.scoring import DNA_MATRIX, PADDING, Scoring, load_scoring
 from warploci.align.seeds import place_by_seeds
 from warploci.align.statistics import match_odds
-from warploci.align.windows import WINDOW, cut_into_windows
+from warploci.align.windows import cut_into_windows
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device, use
 from warploci.formats.alphabets import looks_like_dna
@@ -28,9 +29,6 @@ LONGEST_SEQUENCE = 1_000_000
 _MOST_CELLS, _LONGEST_WHOLE = 25_000_000, 65_535  # of a pair that is not cut into windows
 _LEAST_ANCHORED = 0.2  # of each sequence, for windows that only save time
 _BY_CHANCE = 0.03  # the share that an unrelated sequence may have anchored
-_FEWEST_SEEDS, _MOST_SEEDS, _SEED_CELLS = 16, 128, 2e10
-_SECONDS_A_CELL, _SECONDS_A_SEED = 5e-10, 2e-11
-_FEWEST_FOR_CARD = 2000  # sequences, for a window to be worth a card's while
 
 
 @cache
@@ -50,11 +48,6 @@ def _model(is_dna: bool) -> tuple[Scoring, Model]:
     return replace(scoring, matrix=matrix, gap_open=10), model_of(odds, (0.02, 0.65), (0.002, 0.98))
 
 
-def _seed_count(count: int, cells: float) -> int:
-    """`cells` are those of a typical pair."""
-    return int(min(count, np.clip((_SEED_CELLS / cells) ** 0.5, _FEWEST_SEEDS, _MOST_SEEDS)))
-
-
 def _eligible_seeds(lengths: NDArray[np.int64], is_dna: bool) -> int:
     """How many of the shortest may be seeds. None may if the sequences must be cut into windows."""
     fitting = np.count_nonzero(lengths * lengths[-1] <= _MOST_CELLS) if lengths[-1] <= _LONGEST_WHOLE else 0
@@ -66,7 +59,7 @@ def _eligible_seeds(lengths: NDArray[np.int64], is_dna: bool) -> int:
 
 def _by_windows(model: Model, sequences: Subjects, cuts: NDArray, device: Device) -> NDArray[np.int32]:
     windows = [bounds for bounds in pairwise(cuts + sequences.starts[:-1]) if (bounds[1] > bounds[0]).any()]
-    is_on_card = device.is_gpu and len(sequences.lengths) >= _FEWEST_FOR_CARD
+    is_on_card = device.is_gpu and len(sequences.lengths) >= FEWEST_FOR_CARD
     workers = 1 if is_on_card else min(device.threads, len(windows))
     each = device if is_on_card else Device(-(-device.threads // workers))
 
@@ -90,7 +83,7 @@ def _by_windows(model: Model, sequences: Subjects, cuts: NDArray, device: Device
 def _place(model: Model, sequences: Subjects, device: Device, parts: int = 1) -> NDArray[np.int32]:
     """Each residue's column. `sequences` are in order of length, and one of so many `parts` of the work."""
     lengths, eligible = sequences.lengths, _eligible_seeds(sequences.lengths, sequences.scoring.is_dna)
-    count = eligible and _seed_count(eligible, parts * np.mean(lengths[:eligible] ** 2.0))
+    count = eligible and seed_count(eligible, parts * np.mean(lengths[:eligible] ** 2.0))
     if not eligible or (count < eligible and np.median(lengths) > 2 * WINDOW):
         cuts, anchored = cut_into_windows(model, sequences, Device(device.threads))
         if not eligible and anchored < _BY_CHANCE and parts == 1:
@@ -100,15 +93,6 @@ def _place(model: Model, sequences: Subjects, device: Device, parts: int = 1) ->
     columns = place_by_seeds(model, sequences, count, eligible, device)
     place_insertions(columns, sequences.starts)
     return columns
-
-
-def _cpu_seconds(lengths: NDArray[np.int64]) -> float:
-    """Of the work that a card would take."""
-    count, length = len(lengths), float(np.mean(lengths))
-    if length > 2 * WINDOW and count < _FEWEST_FOR_CARD:
-        return 0
-    seeds = _seed_count(count, cells := length * min(length, 2 * WINDOW))
-    return cells * (_SECONDS_A_CELL * (seeds**2 / 2 + count) + _SECONDS_A_SEED * seeds * count)
 
 
 def _letters_of(sequences: Iterable[str]) -> list[bytes]:
@@ -127,7 +111,7 @@ def aligned_rows(sequences: Iterable[str], device: str | Device, threads: int | 
     if not longest:
         return Rows(given, firsts, np.zeros(0, np.int32), 0)
     scoring, model = _model(bool(looks_like_dna(letters)))
-    with use(device, threads, _cpu_seconds(lengths)) as chosen:
+    with use(device, threads, of_aligning(len(lengths), lengths.mean()).cpu_seconds) as chosen:
         columns = _place(model, Subjects(scoring.encode(letters), starts, scoring), chosen)
     return Rows(given, firsts, columns, int(columns.max()) + 1)
 

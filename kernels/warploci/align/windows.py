@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warploci.align.costs import WINDOW
 from warploci.align.profiles import Model
 from warploci.align.scores import Subjects
 from warploci.device.jit import kernel, subroutine
 from warploci.device.pipeline import map_batches
 from warploci.device.select import Device
 
-WINDOW = 500
 _GRID = 10  # cuts are at multiples of this in the longest sequence
 _REACH = 32  # how far a word's surroundings go on each side
 _SURPRISE = 5.0  # in nats, beyond what is needed to be the best place in the longest sequence

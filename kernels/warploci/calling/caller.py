@@ -14,6 +14,7 @@ import numpy as np
 import pysam
 
 from warploci.calling.blocks import BANDS
+from warploci.calling.costs import PAIR_HMM
 from warploci.calling.filters import filter_descriptions, filter_limits
 from warploci.calling.genotyping import genotype_table
 from warploci.calling.ploidy import Copies, find_ploidies
@@ -50,7 +51,6 @@ _OPEN_BAM_BYTES, _OPEN_CRAM_BYTES, _HEADER_BYTES_A_CONTIG, _MOST_OPEN_BYTES = (
     2 << 30,
 )
 _JOINED_GAP = 16 * STEP  # reading on through so much costs less than a seek
-_PAIR_HMM_SECONDS_A_FILE_BYTE = 1e-9
 _RECORDS = "records.bgz"
 
 
@@ -194,7 +194,7 @@ def call_shard(
         return piece[1], text, tally
 
     with (
-        use(device, threads, cpu_seconds=file_bytes * _PAIR_HMM_SECONDS_A_FILE_BYTE) as chosen,
+        use(device, threads, cpu_seconds=file_bytes / PAIR_HMM.core) as chosen,
         ExitStack() as held,
         checkpoint.keeping(written.saved),
     ):

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from warploci.device.select import Device
 from warploci.errors import some
+from warploci.mixed.costs import of_fitting
 from warploci.mixed.errors import ModelError
 from warploci.mixed.fixed import FixedBasis
 from warploci.mixed.forms.base import Form
@@ -29,7 +30,6 @@ _CONFOUNDED = 1e-6
 # Rotating a related level makes it cost the equations as much as this many records cost the dense form.
 _RELATED_LEVEL_COST = 1.7
 _WORTH_A_START, _WORTH_A_SPECTRUM = 1000, 4  # records; fits
-_FLOPS, _FACTORINGS = 4e10, 8
 # Beyond these, `auto` iterates.
 _MOST_DENSE_EQUATIONS, _MOST_PEDIGREE_EFFECTS = 8000, 300_000
 
@@ -120,7 +120,7 @@ class Model:
     @property
     def cpu_seconds(self) -> float:
         """Roughly how long one core takes over one trait's dense algebra."""
-        return _FACTORINGS * self._exact[1] ** 3 / _FLOPS if np.isfinite(self._exact[1]) else 0
+        return of_fitting(self._exact[1], 0, 1).cpu_seconds if np.isfinite(self._exact[1]) else 0
 
     def form(self, device: Device, fits: int = 1) -> Form:
         """The model's matrices on `device`, for so many fits."""

@@ -10,6 +10,7 @@ from warploci.device.select import Device, card_properties, use, with_more_cards
 from warploci.formats.checkpoints import Checkpoint
 from warploci.formats.output import StrPath
 from warploci.phylo.checkpoint import analysis_key
+from warploci.phylo.costs import USUAL_CHAINS
 from warploci.phylo.history import History
 from warploci.phylo.posterior import GENERATIONS_A_TAXON, TreePosterior
 from warploci.phylo.priors import DEFAULT_BRANCH_PRIOR, parse_priors
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 FEWEST_GENERATIONS = 100
 _GPU_GENERATION_SECONDS = 1e-4  # launching and waiting, however small the data
-_USUAL_CHAINS, _MOST_CHAINS = 4, 32
+_MOST_CHAINS = 32
 _PATTERNS_A_PROCESSOR = 128  # so many take a GPU's multiprocessor no longer than one does
 _TAXA_WITHIN_A_LAUNCH = 1500  # the host proposes for so many, over all chains, in the time of a launch
 _OTHER_GB = 1.5  # what a job needs beside the messages
@@ -53,14 +54,14 @@ def _describe(posterior: TreePosterior) -> str:
 def _chains_for(problem: Problem, runs: int, device: Device) -> int:
     """More than usual where a GPU would sit idle."""
     if device.card is None:
-        return _USUAL_CHAINS
+        return USUAL_CHAINS
     fit = (
         card_properties(device.card)["multiProcessorCount"]
         * _PATTERNS_A_PROCESSOR
         // (problem.pattern_count + 1)
     )
     return int(
-        max(_USUAL_CHAINS, min(fit // runs, _TAXA_WITHIN_A_LAUNCH // len(problem.taxa) // runs, _MOST_CHAINS))
+        max(USUAL_CHAINS, min(fit // runs, _TAXA_WITHIN_A_LAUNCH // len(problem.taxa) // runs, _MOST_CHAINS))
     )
 
 
@@ -100,7 +101,7 @@ def sample_posterior(
     if (saved := checkpoint.load()) and saved.about["counters"]["generation"] > limit:
         logger.info("%s is past generation %d, so the analysis starts afresh", options.checkpoint, limit)
         saved = None
-    gain = generation_seconds(problem, runs * (options.chains or _USUAL_CHAINS)) - _GPU_GENERATION_SECONDS * (
+    gain = generation_seconds(problem, runs * (options.chains or USUAL_CHAINS)) - _GPU_GENERATION_SECONDS * (
         threads or runs
     )
     fewest = min(limit, GENERATIONS_A_TAXON * taxa) if is_open else limit

@@ -15,6 +15,7 @@ from warploci.device.select import Device
 from warploci.device.simd import aligned_zeros
 from warploci.errors import DeviceError
 from warploci.phylo import cells, layout
+from warploci.phylo.costs import MESSAGES, message_operations
 from warploci.phylo.layout import Work
 from warploci.phylo.problem import Problem
 from warploci.phylo.pruning import GROUP, TILE, Buffers, follow_plans
@@ -46,8 +47,9 @@ class Room(NamedTuple):
 
 def message_seconds(problem: Problem) -> float:
     """Roughly how long one core takes over one message."""
-    states = problem.alphabet.states
-    return problem.pattern_count * problem.categories * states * (states + 20) * 1e-11
+    return (
+        message_operations(problem.pattern_count, problem.categories, problem.alphabet.states) / MESSAGES.core
+    )
 
 
 class Engine:

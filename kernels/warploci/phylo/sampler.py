@@ -12,6 +12,7 @@ from warploci.errors import InputError
 from warploci.phylo import state
 from warploci.phylo.atlas import chart
 from warploci.phylo.control import Span, log_length_prior, run_on_one_core, turn
+from warploci.phylo.costs import messages_a_generation
 from warploci.phylo.engines import Chains as ChainRange
 from warploci.phylo.engines import CpuEngine, make_engine, message_seconds
 from warploci.phylo.jumps import PLACE
@@ -54,7 +55,7 @@ def move_weights(group_sizes: NDArray, taxa: int, generation: int, lag: float) -
 
 def generation_seconds(problem: Problem, chains: int) -> float:
     """Roughly how long one core takes over a generation of so many chains."""
-    return chains * ((4 + math.sqrt(len(problem.taxa)) / 2) * message_seconds(problem) + 1e-6)
+    return chains * (messages_a_generation(len(problem.taxa)) * message_seconds(problem) + 1e-6)
 
 
 class Sampler:

@@ -26,7 +26,7 @@ def _rows(plan: Plan, cores: int) -> Iterator[tuple[str, ...]]:
         threads, on_gpu = min(cost.threads, cores), plan.asks_for_gpu(cost)
         parts = cost.parts(threads, on_gpu)
         yield (
-            name + f" (each of {jobs} jobs)" * (jobs > 1),
+            name + f" ({jobs} jobs)" * (jobs > 1),
             f"{threads} core{'s' * (threads > 1)}{' + GPU' * on_gpu}",
             _duration(sum(parts.values())),
             f"{cost.megabytes(threads, on_gpu) / 1000:,.1f} GB",

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warploci.device.select import Device, download
+from warploci.mixed.costs import of_fitting
 from warploci.mixed.errors import ModelError
 from warploci.mixed.formula import DOMINANCE, EPISTASIS, GENOMIC
 from warploci.mixed.relationships import Relationship, dense
@@ -44,7 +45,7 @@ class Genomic:
     def cpu_seconds(self) -> float:
         """Roughly how long one core would take to make the matrix and fit one trait."""
         samples, markers = len(self.samples), 0 if self.genotypes is None else self.genotypes.shape[0]
-        return (samples**3 + markers * samples * min(samples, 20_000) / 10) / 5e9
+        return of_fitting(samples, markers, 1).cpu_seconds
 
     def matrix(self, name: str, device: Device) -> Any:
         """On `device`. Those of dominance and epistasis have a mean diagonal of 1."""
