@@ -35,3 +35,13 @@ def test_each_item_is_done_once(costs, threads, card):
 def test_a_worker_s_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         list(share_work(lambda *_: 1 / 0, [Job(0, np.ones(99))], [Device(2)], Rates(10, 10), label="Testing"))
+
+
+def test_a_card_that_runs_out_of_memory_gets_less():
+    def compute(_, items, worker):
+        if worker.is_gpu and (items.start == 0 or items.stop - items.start > 5):
+            raise MemoryError
+        return [(item, worker.is_gpu) for item in range(items.start, items.stop)]
+
+    done = share_work(compute, [Job(0, np.ones(99))], [MockCard(1, 0)], Rates(10, 1e6), label="Testing")
+    assert sorted(each for part in done for each in part) == [(item, item > 0) for item in range(99)]

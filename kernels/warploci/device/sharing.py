@@ -45,15 +45,29 @@ class Rates(NamedTuple):
 class _Worker:
     def __init__(self, device: Device, rate: float, held: ExitStack) -> None:
         self.device, self.rate, self.thread = device, rate, held.enter_context(ThreadPoolExecutor(1))
-        self._stream = self.thread.submit(device.own_stream).result()
+        self._stream, self.most_cost = self.thread.submit(device.own_stream).result(), np.inf
 
-    def run(self, compute: Callable[..., Any], work: Any, items: slice, cost: float) -> Any:
+    def _in_parts(self, compute: Callable[..., Any], work: Any, items: slice, cost: float) -> list[Any]:
+        """What does not fit a card is halved, and a single item goes to the CPU."""
+        try:
+            with self._stream:
+                result = compute(work, items, self.device)
+                self.device.synchronize()
+            return [result]
+        except MemoryError:
+            if not self.device.is_gpu:
+                raise
+        if (middle := (items.start + items.stop) // 2) == items.start:
+            return [compute(work, items, Device(1))]
+        self.most_cost = min(self.most_cost, cost / 2)
+        halves = slice(items.start, middle), slice(middle, items.stop)
+        return [result for half in halves for result in self._in_parts(compute, work, half, cost)]
+
+    def run(self, compute: Callable[..., Any], work: Any, items: slice, cost: float) -> list[Any]:
         started = time.perf_counter()
-        with self._stream:
-            result = compute(work, items, self.device)
-            self.device.synchronize()
+        results = self._in_parts(compute, work, items, cost)
         self.rate = max(cost / (time.perf_counter() - started), _RATE_DECAY * self.rate)
-        return result
+        return results
 
 
 def _workers(devices: Sequence[Device], rates: Rates, held: ExitStack) -> list[_Worker]:
@@ -80,15 +94,16 @@ def share_work(
     """Yield `compute(work, some of its items, one thread or card)` until all are done, in any order.
 
     Cards take the dearest items, and threads beside them the cheapest. Turns shorten toward the end, so that
-    all finish together. Who gets an item is chance, so its result must not depend on that.
+    all finish together. Who gets an item is chance, so its result must not depend on that. After a card has run
+    out of memory, its items are done again.
     """
-    running: dict[Future[Result], _Worker] = {}
+    running: dict[Future[list[Result]], _Worker] = {}
     progress, has_card = Progress(label, None), any(device.is_gpu for device in devices)
 
     def collect(timeout: float | None) -> Iterator[Result]:
         for future in wait(running, timeout, FIRST_COMPLETED).done:
             idle.append(running.pop(future))
-            yield future.result()
+            yield from future.result()
 
     with ExitStack() as held:
         workers = _workers(devices, rates, held)
@@ -105,7 +120,10 @@ def share_work(
                     yield from collect(None)
                 idle.remove(worker)
                 grain = job.grain * (_GRAINS_A_CARD if worker.device.is_gpu else 1)
-                cost = max(worker.rate * np.clip(seconds, _SHORTEST_TURN, _LONGEST_TURN), grain)
+                cost = min(
+                    max(worker.rate * np.clip(seconds, _SHORTEST_TURN, _LONGEST_TURN), grain),
+                    worker.most_cost,
+                )
                 if has_card and not worker.device.is_gpu:
                     cut = int(np.clip(totals.searchsorted(totals[stop] - cost), first, stop - 1))
                     items, stop = slice(cut, stop), cut
