@@ -94,8 +94,8 @@ def share_work(
     """Yield `compute(work, some of its items, one thread or card)` until all are done, in any order.
 
     Cards take the dearest items, and threads beside them the cheapest. Turns shorten toward the end, so that
-    all finish together. Who gets an item is chance, so its result must not depend on that. After a card has run
-    out of memory, its items are done again.
+    all finish together. Who gets an item is chance, so its result must not depend on that. Items may be
+    done again after a card has run out of memory.
     """
     running: dict[Future[list[Result]], _Worker] = {}
     progress, has_card = Progress(label, None), any(device.is_gpu for device in devices)
