@@ -111,7 +111,7 @@ def test_relationship_matrix(device, kind, missing_rate, fractional):
 
 @pytest.mark.parametrize("samples_a_pass", [8, 104])
 def test_kinship(device, samples_a_pass, monkeypatch):
-    monkeypatch.setattr(kinship, "_SAMPLES_A_PASS", samples_a_pass)
+    monkeypatch.setattr(kinship, "KINSHIP_SAMPLES_A_PASS", samples_a_pass)
     genotypes = simulate_families(5, 4, 900, chromosomes=20).genotypes(0.05)
     found = kinship.related_pairs(genotypes, -np.inf, device=device).set_index(["sample2", "sample1"])
     assert len(found) == 190

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_START_SECONDS, _GPU_START_SECONDS = 0.85, 2.5
+_START_SECONDS, _GPU_START_SECONDS = 0.7, 2.5
 _BASE_BYTES, _GPU_HOST_BYTES = 330e6, 1.5e9  # the libraries, and a card's pinned buffers
 _SECONDS_A_THREAD = 0.5  # less work is not worth another
 _LEAST_SECONDS_SAVED = 30  # by a card that is worth queueing for
