@@ -11,6 +11,8 @@ from warploci.formats.bam import open_alignment
 
 logger = logging.getLogger(__name__)
 
+_LOGS = (".log", ".time.tsv", ".job.json")
+
 
 def _was_mapped_here(bam: Path) -> bool:
     """Users keep files of their own among the results too."""
@@ -27,15 +29,15 @@ def _stale(results: Path, logs: Path, alignments: Mapping[str, Sequence[tuple[st
     for bam in results.glob("reads/*.bam"):
         if bam.resolve() not in used and not bam.is_symlink() and _was_mapped_here(bam):
             yield from (Path(f"{bam}{suffix}") for suffix in ("", ".bai", ".csi"))
-            yield from (logs / f"map/{bam.stem}{suffix}" for suffix in (".log", ".time.tsv"))
+            yield from (logs / f"map/{bam.stem}{suffix}" for suffix in _LOGS)
     for index in results.glob("reads/indexes/**/*.index"):
         if index.resolve() not in used:
             name = index.relative_to(results / "reads/indexes").with_suffix("")
-            yield from (index, logs / f"index/{name}.log", logs / f"index/{name}.time.tsv")
+            yield from (index, *(logs / f"index/{name}{suffix}" for suffix in _LOGS))
     for gvcf in results.glob("variants/gvcf/[!.]*.g.vcf.gz"):  # a hidden one is being written
         if (sample := gvcf.name.removesuffix(".g.vcf.gz")) not in alignments:
             yield from (Path(f"{gvcf}{suffix}") for suffix in ("", ".tbi", ".csi"))
-            yield from (logs / f"gvcf/{sample}{suffix}" for suffix in (".log", ".time.tsv"))
+            yield from (logs / f"gvcf/{sample}{suffix}" for suffix in _LOGS)
 
 
 def remove_stale_files(
