@@ -129,7 +129,13 @@ class Plan:
         if "path" not in genotypes and not calls.exists():
             return Shape(int(self._genome // _BASES_A_MARKER), len(self._samples))
         paths = file_sets.genotype_paths(genotypes.get("path", calls))
-        shapes = [_size(sizes.genotype_shape, path, genotypes.get("sample_file")) for path in paths]
+        shapes = []
+        for part, path in enumerate(paths, 1):
+            converted = self._made / f"genotypes/prepared/converted{part}.parquet"
+            is_converted = file_sets.format_of(path) not in file_sets.STREAMED and converted.exists()
+            shapes.append(
+                _size(sizes.genotype_shape, converted if is_converted else path, genotypes.get("sample_file"))
+            )
         return Shape(
             sum(markers for markers, _ in shapes), shapes[0][1], file_sets.format_of(paths[0]) != "bgen"
         )
@@ -191,14 +197,10 @@ class Plan:
         partners = _size(sizes.count_names, scan["pair_with"]) if "pair_with" in scan else 0
         own = settings_of_test(test, name, self._settings, "The config")
         chosen = ScanSettings(**{key: value for key, value in own.items() if key != "pcs"})
-        return scan_costs.of_test(
-            test,
-            cohort,
-            shape,
-            scan_costs.Traits._make(permutations * each for each in self._traits(scan)),
-            chosen,
-            partners,
-        ).share(shard_count(scan, test) or 1)
+        traits = scan_costs.Traits._make(permutations * each for each in self._traits(scan))
+        return scan_costs.of_test(test, cohort, shape, traits, chosen, partners).share(
+            shard_count(scan, test) or 1
+        )
 
     def merging(self, name: str) -> Cost:
         """The shards of a scan of pairs."""
@@ -251,11 +253,8 @@ class Plan:
         """How soon runs converge cannot be foreseen, so this is for a rather hard case."""
         tree = self._settings["trees"][name]
         if tree.get("alignment") == "genotypes":
-            taxa, calls = (
-                self._cohort().samples,
-                (self._made / "genotypes/prepared/tree_calls.npz").stat().st_size,
-            )
-            patterns, states = calls // taxa, 4
+            taxa, states = self._cohort().samples, 4
+            patterns = (self._made / "genotypes/prepared/tree_calls.npz").stat().st_size // taxa
         else:
             path = self._made / f"trees/{name}/alignment.fasta" if "sequences" in tree else tree["alignment"]
             taxa, patterns, states = _size(_alignment_shape, path)

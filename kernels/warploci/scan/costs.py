@@ -6,7 +6,7 @@ from warploci.device.costs import Ceiling, Cost
 from warploci.genotypes.costs import DECOMPOSING, Shape, of_cohort, of_relationship
 from warploci.scan.settings import MOST_EXACT_SAMPLES, MOST_TRAIT_TABLES, PAIR_TESTS, ScanSettings
 
-_USUAL_CHROMOSOMES = 20
+_USUAL_CHROMOSOMES, _EXACT_BYTES = 20, 44  # for each pair of samples
 _SUMS = Ceiling("sums over the calls", 2.6e9, 7e10)
 _BY_TRAIT = Ceiling("products with the traits", 2.7e10, 2e13)
 _TESTS = Ceiling("tests and their rows", 7e5)
@@ -31,13 +31,19 @@ def _of_relatedness(shape: Shape, tested: int, settings: ScanSettings, folds: in
     if settings.mixed_model == "matrix_free" or (
         settings.mixed_model == "auto" and shape.samples > MOST_EXACT_SAMPLES
     ):
-        return Cost({_SOLVING: shape.calls * traits}, min(shape.calls / 4, 2e9) + 14_000 * shape.samples)
+        # A trait with few values gets the exact model even in a large cohort, if there is room.
+        exact = _EXACT_BYTES * MOST_EXACT_SAMPLES**2 * (settings.mixed_model == "auto")
+        return Cost(
+            {_SOLVING: shape.calls * traits}, max(min(shape.calls / 4, 2e9) + 14_000 * shape.samples, exact)
+        )
     operations = {
         DECOMPOSING: folds * shape.samples**3,
         _ROTATING: tested * shape.samples**2,
         _FITS: tested * traits / 4,
     }
-    return of_relationship(shape, settings.grm) + Cost(operations, (44 + 70 * (folds > 1)) * shape.samples**2)
+    return of_relationship(shape, settings.grm) + Cost(
+        operations, (_EXACT_BYTES + 70 * (folds > 1)) * shape.samples**2
+    )
 
 
 def of_test(
