@@ -45,7 +45,7 @@ rule choose_tree_markers:
         parts=lambda wildcards: GENOTYPE_PARTS,
         variants="results/genotypes/variants.tsv.gz",
     output:
-        temp(TREE_CALLS),
+        TREE_CALLS,
     log:
         "logs/genotypes/tree_markers.log",
     benchmark:

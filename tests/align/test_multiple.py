@@ -2,6 +2,7 @@ import random
 from itertools import combinations, pairwise, product
 
 import numpy as np
+import pandas as pd
 import pytest
 from Bio import AlignIO
 from hypothesis import given
@@ -168,7 +169,6 @@ def test_the_card_gives_the_same_bits_in_small_batches_too(monkeypatch):
 
 
 @pytest.mark.parametrize("simd", supported()[:-1])
-@pytest.mark.slow
 def test_each_vector_width_finds_a_known_alignment(with_simd, simd):
     code = "from align.test_multiple import *; m = simulate_family(300, 100, 0.4, seed=1)"
     assert float(with_simd(simd, f"{code}; print(simulated_sp_and_tc(aligned(m), m)[0])")) > 0.95
@@ -236,7 +236,6 @@ def test_any_sequences_keep_their_residues(sequences):
 @pytest.mark.parametrize(
     ("size", "peer"), [(100, (0.857, 0.617)), (1000, (0.928, 0.615)), (10000, (0.830, 0.324))]
 )
-@pytest.mark.slow
 def test_real_families_reach_the_better_peer(data, size, peer):
     scores = []
     for path in (data / "sequences/msa/in").glob(f"*.{size}.fasta"):
@@ -281,3 +280,24 @@ def test_from_a_query_to_the_tree_of_its_homologues(snakemake, tmp_path):
     assert (tmp_path / "results/alignments/family.sto").exists()
     assert "ntax=6" in (tmp_path / "results/trees/t/consensus.nex").read_text()
     assert "ntax=26" in (tmp_path / "results/trees/u/consensus.nex").read_text()
+
+
+@pytest.mark.workflow
+def test_real_search_and_family_from_the_config(data, snakemake, tmp_path):
+    proteins, family = data / "sequences/protein", min((data / "sequences/msa/in").glob("*.1000.fasta"))
+    search = {
+        "queries": str(proteins / "queries.fasta"),
+        "database": str(proteins / "db.fasta.gz"),
+        "max_hits": 20,
+    }
+    search |= {"max_evalue": 1e30, "filter_low_complexity": False}
+
+    snakemake(tmp_path, {"searches": {"s": search}, "alignments": {"a": {"sequences": str(family)}}})
+
+    found, top = (
+        pd.read_table(tmp_path / "results/searches/s.tsv", header=None),
+        pd.read_table(proteins / "top_hits.tsv"),
+    )
+    assert found[[0, 1]].values.tolist() == top[["query", "target"]].values.tolist()
+    rows, sequences = read(tmp_path / "results/alignments/a.fasta"), read(family)
+    assert rows == dict(zip(sequences, align_sequences(sequences.values()), strict=True))

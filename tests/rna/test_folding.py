@@ -206,3 +206,22 @@ def test_structures_do_not_depend_on_who_folds_them(device, monkeypatch):
     assert fold_rna(sequences, device=device, threads=16) == alone
     monkeypatch.setattr(folding.strips, "BYTES_A_CELL", 100_000)  # the longest does not fit a card
     assert fold_rna(sequences, device=device, threads=5) == alone
+
+
+@pytest.mark.workflow
+def test_every_reference_energy_from_the_config(data, real, snakemake, tmp_path):
+    sequences, plain, variants = real
+    folds, expected = {"plain": {"sequences": str(data / "sequences/rna/rna.fasta")}}, {"plain": plain}
+    for number, (variant, rows) in enumerate(variants.fillna("").groupby("variant")):
+        records = (f">{row.id}\n{sequences[row.id]}\n{row.constraint}\n" for row in rows.itertuples())
+        (tmp_path / f"{number}.fa").write_text("".join(records))
+        folds[number] = {"sequences": f"{number}.fa", "drawings": 0} | VARIANTS.get(
+            variant, {"constraints": True}
+        )
+        expected[number] = rows
+
+    snakemake(tmp_path, {"folds": {str(name): fold for name, fold in folds.items()}})
+
+    for name, rows in expected.items():
+        found = pd.read_table(tmp_path / f"results/folds/{name}.tsv", index_col="id")
+        assert found["energy"][rows["id"]].tolist() == rows["mfe"].tolist()

@@ -77,7 +77,7 @@ def test_relatives_are_found(project):
     assert sum(len(taxa) == 8 and len({name[:3] for name in taxa}) == 1 for taxa in clades) >= 10
 
 
-AFTER_QC = {"principal_components", "kinship", "infer_tree"}
+AFTER_QC = {"principal_components", "kinship", "choose_tree_markers", "infer_tree"}
 FINDINGS = {"findings_main", "plots_main"}
 AFTER_SCANS = {"scan_hits"} | FINDINGS
 SCANS = {"scan_main_gwas", "scan_main_gxe", "scan_main_epistasis"}

@@ -2,7 +2,7 @@
 
 from warploci.device.costs import READING, Ceiling, Cost
 
-CELLS = Ceiling("Smith-Waterman cells", 5.5e10, 4e12)
+CELLS = Ceiling("Smith-Waterman cells", 7e10, 4e12)
 _PARSING = Ceiling("parsing FASTA", 1.5e8, is_serial=True)
 _LAYING_OUT = Ceiling("laying out the subjects", 7e8, 3e9)
 _TRACING = Ceiling("aligning the hits", 7e3)
@@ -21,7 +21,7 @@ def of_scan(rows: float, letters: float) -> Cost:
     """Queries of so many `rows` in all against so many `letters`."""
     return Cost(
         {CELLS: rows * letters, _LAYING_OUT: letters, READING: letters},
-        100 * rows + min(2 * letters, 5e7),
+        100 * rows + min(2 * letters, 1e8),
         2e7,
     )
 

@@ -116,8 +116,8 @@ class Subjects:
 
 
 def block_letters(device: Device) -> int:
-    """How many letters of subjects are worked on together."""
-    return min(_CARD_LETTERS, device.free_bytes() // 128) if device.is_gpu else BATCH_LETTERS
+    """How many letters of subjects are worked on together. Among more, those in a vector are more alike."""
+    return min(_CARD_LETTERS, device.free_bytes() // 128) if device.is_gpu else 4 * BATCH_LETTERS
 
 
 Label = TypeVar("Label")
