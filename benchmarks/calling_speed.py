@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pysam
 
-from timing import report
+from timing import SNAKEFILE, report
 from warploci.calling.mapping import build_index, map_reads
 from warploci.formats.reference import contig_lengths, copy_reference
 from warploci.simulate.reads import random_genome, write_fasta, write_reads
@@ -35,7 +35,6 @@ for region in $0; do
 done
 for job in ${jobs[@]}; do wait $job || exit; done
 """
-SNAKEFILE = Path(__file__).resolve().parent.parent / "workflow/Snakefile"
 NA12878 = Path(os.environ.get("WARPLOCI_DATA", "../shared/data"), "reads/na12878")
 
 

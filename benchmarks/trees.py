@@ -19,6 +19,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from timing import SNAKEFILE
 from warploci.device.select import use
 from warploci.device.simd import INSTRUCTION_SET
 from warploci.formats.alignments import read_alignment
@@ -46,7 +47,6 @@ tree = config["trees"]["t"]
 path, device, threads = tree.pop("alignment"), config["device"], int(sys.argv[1])
 warploci.write_posterior(warploci.infer_tree(path, **tree, device=device, threads=threads), "results/trees/t")
 """
-SNAKEFILE = Path(__file__).resolve().parent.parent / "workflow/Snakefile"
 # MrBayes's default proportions. Its parsimony-guided TBR counts here as the SPR.
 TREE_MOVES = {
     state.BRANCH: 20, state.SLIDE: 7, state.NNI: 3, state.SPR: 5, state.TBR: 5, state.GUIDED_SPR: 6,

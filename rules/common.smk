@@ -88,14 +88,9 @@ def require(section, place):
             raise InputError(CONFIG_FILE, f"this needs a `{section}` section", "Add one.", place)
 
 
-def phenotype_files(wildcards):
-    paths = settings["phenotypes"]["path"]
-    return [paths] if isinstance(paths, str) else paths
-
-
 def phenotype_inputs(mentions, every=False, key="columns"):
     """The tables, as inputs that rerun a job only when a column that it mentions has changed."""
-    paths = phenotype_files(None)
+    paths = PLAN.phenotype_files()
     with plain_errors():
         stamp = column_stamp(paths, settings["phenotypes"].get("id"), mentions, every)
     return {"phenotypes": ancient(paths), key: local(stamp)}

@@ -11,7 +11,7 @@ for scan_name, scan in settings.get("scans", {}).items():
     require("phenotypes", f"scans.{scan_name}")
     TARGETS.append(f"results/scans/{scan_name}/hits.tsv.gz")
     with plain_errors():
-        require_columns(phenotype_files(None), scan_columns(scan))
+        require_columns(PLAN.phenotype_files(), scan_columns(scan))
 
     for test in scan["tests"]:
         with plain_errors():

@@ -161,12 +161,12 @@ class Plan:
     def relationship(self) -> Cost:
         return genotype_costs.of_relationship(self._cohort(), self._settings["genotypes"]["grm"])
 
-    def _phenotype_files(self) -> list[str]:
+    def phenotype_files(self) -> list[str]:
         paths = self._settings["phenotypes"]["path"]
         return [paths] if isinstance(paths, str) else list(paths)
 
     def _traits(self, scan: Mapping[str, Any]) -> scan_costs.Traits:
-        paths, names = self._phenotype_files(), scan["traits"]
+        paths, names = self.phenotype_files(), scan["traits"]
         names = [] if names == "all" else [names] if isinstance(names, str) else names
         values = {
             name: n for path in paths for name, n in _size(sizes.distinct_values, path, tuple(names)).items()
@@ -177,7 +177,7 @@ class Plan:
 
     def model(self, name: str) -> Cost:
         """At most, as a model without genotypes has no more levels than records."""
-        model, paths = self._settings["models"][name], self._phenotype_files()
+        model, paths = self._settings["models"][name], self.phenotype_files()
         traits = 1 if isinstance(model["traits"], str) else len(model["traits"])
         if _is_genomic(model):
             return of_fitting(self._cohort().samples, self._cohort().markers, traits)
